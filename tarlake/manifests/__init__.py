@@ -1,0 +1,1 @@
+"""A dataset's versions: manifest, schema, index, statistics, commit and verification."""

@@ -1,0 +1,156 @@
+"""Publishing a write as the next version, against other writers and a store that may fail."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
+from tarlake.manifests import versions
+from tarlake.manifests.model import Commit, File, Manifest, Mode, Sequence, Shard
+from tarlake.manifests.schema import Schema
+from tarlake.manifests.statistics import Moments
+from tarlake.release import RELEASE
+from tarlake.sizes import format_size
+from tarlake.storage import failures
+from tarlake.storage.outputs import create_file
+from tarlake.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Change:
+    """All that a write adds. Its files are already stored."""
+
+    id: str
+    mode: Mode
+    schema: Schema
+    shards: tuple[Shard, ...]
+    assets: dict[str, File]
+    moments: dict[str, Moments]
+    skipped: dict[str, int]
+    provenance: dict[str, Any]
+    continued: Sequence | None  # the first sequence, if it is to go on from the dataset's last
+    last_sequence: Sequence | None
+
+
+def current(store: Store, mode: Mode) -> Manifest | None:
+    """The version that a write in this mode would follow."""
+    version = versions.latest(store)
+    if version and mode == "create":
+        raise InputError(
+            f"A dataset already exists at {store} (version {version}). Use the mode 'append' to add to it "
+            "or 'overwrite' to replace it (--mode on the command line), or choose another place."
+        )
+    return versions.read(store, version) if version else None
+
+
+def commit(store: Store, change: Change) -> Manifest:
+    """Make `change` the next version. After any error but `CommitUnknownError`, nothing was committed."""
+    while True:  # each further turn means that another writer has committed
+        manifest = apply(change, current(store, change.mode))
+        if _publish(store, manifest):
+            return manifest
+
+
+def apply(change: Change, latest: Manifest | None) -> Manifest:
+    """The manifest that follows `latest`. Raises `InputError` if an append does not fit it."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    added = sum(shard.records for shard in change.shards)
+    record = Commit(change.id, change.mode, now, RELEASE, added, change.skipped, change.provenance)
+    version = latest.version + 1 if latest else 1
+    schema, shards, assets, skipped = change.schema, change.shards, change.assets, change.skipped
+    stats = {name: moments.stored() for name, moments in change.moments.items()}
+    last_sequence = change.last_sequence
+
+    if latest is not None and change.mode == "append":
+        schema = latest.schema.followed_by(schema) if shards else latest.schema
+        if change.continued is not None:
+            check_continuation(latest, change.continued)
+            shards = (msgspec.structs.replace(shards[0], continues=True), *shards[1:])
+        for name, asset in assets.items():
+            check_asset(latest, name, asset.hash)
+        check_statistics(latest, change.schema, set(change.moments))
+        for name in stats.keys() & latest.stats.keys():
+            stats[name] = Moments.from_stored(latest.stats[name]).merged(change.moments[name]).stored()
+        last_sequence = last_sequence if shards else latest.last_sequence
+        shards, assets, stats = latest.shards + shards, assets | latest.assets, latest.stats | stats
+        skipped = dict(Counter(latest.skipped) + Counter(skipped))
+    return Manifest(
+        version, record, schema.fields, schema.metadata, stats, assets, skipped, last_sequence, shards
+    )
+
+
+def check_continuation(latest: Manifest, sequence: Sequence) -> None:
+    # Compared as stored, where NaN is null.
+    stored = msgspec.json.decode(msgspec.json.encode(sequence), type=Sequence)
+    if latest.last_sequence != stored:
+        raise InputError(
+            f"Cannot continue {_describe(sequence)}: version {latest.version} ends with "
+            f"{_describe(latest.last_sequence)}. Append it as a new sequence, or to another dataset."
+        )
+
+
+def check_asset(latest: Manifest, name: str, content_hash: str) -> None:
+    if name in latest.assets and latest.assets[name].hash != content_hash:
+        raise InputError(
+            f"The asset {name!r} differs from that of version {latest.version}, whose records depend on it. "
+            "Append with the same one, or overwrite the dataset."
+        )
+
+
+def check_statistics(latest: Manifest, added: Schema, measured: set[str]) -> None:
+    """Statistics describe all of a field or none of it."""
+    for name in added.keys() & latest.fields.keys():
+        if (name in measured) != (name in latest.stats):
+            state = "no statistics" if name in measured else "statistics"
+            raise InputError(
+                f"Version {latest.version} has {state} for the field {name!r}, so with this append they would "
+                "describe only part of it. Append without `stats`, or overwrite the dataset."
+            )
+
+
+def _describe(sequence: Sequence | None) -> str:
+    if sequence is None:
+        return "a record in no sequence"
+    return f"the sequence {sequence.name!r} (fields {list(sequence.fields)}, metadata {sequence.metadata})"
+
+
+def _publish(store: Store, manifest: Manifest) -> bool:
+    """Whether the version became ours. False means that another writer has it."""
+    data = versions.encode(manifest)
+    if len(data) > versions.MAX_MANIFEST_BYTES:
+        limit = format_size(versions.MAX_MANIFEST_BYTES)
+        raise InputError(f"The manifest would be larger than {limit}. Use larger shards, or several datasets.")
+    in_doubt = False
+    for attempt in range(failures.ATTEMPTS):
+        failure: StorageError | None = None
+        try:
+            if create_file(store, versions.path_of(manifest.version), data):
+                return True
+        except StorageError as error:
+            failure = error
+        # Even "it exists" can be our own file, when the client resent a request whose answer was lost.
+        try:
+            return versions.read(store, manifest.version).commit.id == manifest.commit.id
+        except MissingFileError:
+            pass
+        except TarlakeError as error:
+            raise _unknown(store, manifest, error) from error
+        if failure is not None and (store.is_local or not failures.is_transient(failure.__cause__ or failure)):
+            if in_doubt:
+                break
+            raise failure
+        in_doubt = True  # a request that got no answer may yet take effect
+        time.sleep(failures.pause(attempt))
+    raise _unknown(store, manifest, failure or "The store neither took the manifest nor shows another.")
+
+
+def _unknown(store: Store, manifest: Manifest, cause: object) -> CommitUnknownError:
+    return CommitUnknownError(
+        f"It is not known whether version {manifest.version} of {store} was committed. {cause} Before writing "
+        f"again, run `tarlake info {store} --version {manifest.version}`: the write is there if its commit is "
+        f"{manifest.commit.id}."
+    )

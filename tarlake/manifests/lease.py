@@ -1,0 +1,58 @@
+"""The file that marks a write as running, so that its uncommitted files are not taken for orphans."""
+
+import threading
+import time
+from contextlib import suppress
+
+import msgspec
+
+from tarlake.errors import StorageError
+from tarlake.storage.outputs import create_file, warn_not_atomic, write_file
+from tarlake.storage.store import Store
+from tarlake.workers import Worker
+
+FOLDER = "_writes"
+LIFETIME_SECONDS = 3600
+_RENEWAL_SECONDS = 300
+
+
+class Lease:
+    """Taken on construction, and renewed in the background until `release`."""
+
+    def __init__(self, store: Store, write_id: str) -> None:
+        self._store, self._id, self._path = store, write_id, f"{FOLDER}/{write_id}"
+        self._renewed = time.time()
+        self._lapsed = False
+        write_file(store, self._path, self._content())
+        # Some S3 look-alikes ignore If-None-Match. A file known to exist shows whether this one does.
+        if not store.is_local:
+            with suppress(StorageError):
+                if create_file(store, self._path, self._content()):
+                    warn_not_atomic(store)
+        self._released = threading.Event()
+        self._worker = Worker("lease", self._keep_fresh, self._released.set)
+
+    def has_lapsed(self) -> bool:
+        """Whether there was a moment when this write's files could have been collected."""
+        # Half the lifetime, so that the answer holds through a commit and on a clock that is somewhat off.
+        self._lapsed |= time.time() - self._renewed > LIFETIME_SECONDS / 2
+        return self._lapsed
+
+    def renew(self) -> None:
+        now = time.time()
+        write_file(self._store, self._path, self._content())
+        self.has_lapsed()
+        self._renewed = now
+
+    def release(self) -> None:
+        self._worker.stop()
+        with suppress(StorageError):  # a lease left behind only expires later
+            self._store.remove(self._path)
+
+    def _content(self) -> bytes:
+        return msgspec.json.encode({"id": self._id, "expires": int(time.time()) + LIFETIME_SECONDS})
+
+    def _keep_fresh(self) -> None:
+        while not self._released.wait(_RENEWAL_SECONDS):
+            with suppress(StorageError):  # `has_lapsed` notices if it fails for long
+                self.renew()

@@ -1,0 +1,34 @@
+"""What `tarlake info` says of a version. It comes from the manifest alone."""
+
+from typing import Any
+
+import msgspec
+
+from tarlake.manifests.model import FORMAT_VERSION, Manifest
+from tarlake.storage.store import Store
+
+
+def summarize(store: Store, manifest: Manifest) -> dict[str, Any]:
+    """Plain JSON values, as docs/cli.md lists them."""
+    return {
+        "url": str(store),
+        "version": manifest.version,
+        "format_version": FORMAT_VERSION,
+        "records": manifest.records,
+        "rows": manifest.rows,
+        "sequences": manifest.sequences,
+        "bytes": manifest.size,
+        "fields": msgspec.to_builtins(manifest.fields),
+        "metadata": msgspec.to_builtins(manifest.metadata),
+        "stats": {name: entry.values for name, entry in manifest.stats.items()},
+        "assets": {
+            name: {"url": store.name_of(asset.path), "bytes": asset.size}
+            for name, asset in manifest.assets.items()
+        },
+        "skipped": manifest.skipped,
+        "commit": msgspec.to_builtins(manifest.commit),
+        "shards": [
+            {"url": store.name_of(shard.path), "records": shard.records, "bytes": shard.size, "hash": shard.hash}
+            for shard in manifest.shards
+        ],
+    }

@@ -1,0 +1,148 @@
+"""Manifests as files: their bytes, their names, and which is the latest."""
+
+import os
+import re
+from typing import Any
+
+import msgspec
+
+from tarlake.errors import DamageError, InputError, MissingFileError, whole_number
+from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
+from tarlake.shards import codecs
+from tarlake.shards.checksums import file_hash
+from tarlake.sizes import format_size
+from tarlake.storage.store import Store
+
+FOLDER = "_manifests"
+MAX_MANIFEST_BYTES = 512 << 20
+
+_NAME = re.compile(r"(\d{8})\.json")
+_OPENING = re.compile(rb'\{"format_version":\d+,"checksum":"([0-9a-f]{32})",')
+
+
+class _Envelope(msgspec.Struct):
+    """What every format version will have."""
+
+    format_version: int
+    expired: Any = False
+
+
+def path_of(version: int) -> str:
+    return f"{FOLDER}/{version:08d}.json"
+
+
+def encode(content: Manifest | dict[str, Any]) -> bytes:
+    """The file of a manifest or a tombstone. Its checksum covers all that follows it."""
+    rest = msgspec.json.encode(content)[1:] + b"\n"
+    return b'{"format_version":%d,"checksum":"%b",%b' % (FORMAT_VERSION, file_hash(rest).encode(), rest)
+
+
+def latest(store: Store) -> int:
+    """The highest version number in use, or 0 where there is no dataset."""
+    if store.protocol == "http":
+        return _probe(store)
+    if store.is_local and os.path.isfile(store.url):
+        raise InputError(f"{store} is a file, but a dataset is a folder. Check the path.")
+    return max((int(match[1]) for match in map(_NAME.fullmatch, store.sizes_in(FOLDER)) if match), default=0)
+
+
+def load(store: Store, version: int | None = None) -> Manifest:
+    """The manifest of a version, by default the latest."""
+    number = latest(store) if version is None else whole_number("version", version, 1)
+    try:
+        if number:
+            return read(store, number)
+    except MissingFileError:
+        if newest := latest(store):
+            raise InputError(f"{store} has no version {number}. The latest is {newest}.") from None
+    store.check_bucket()
+    raise InputError(
+        f"There is no dataset at {store}: it has no {FOLDER}/. Check the path, or make one with "
+        "`tarlake write` or `tarlake.Writer`."
+    )
+
+
+def read(store: Store, version: int) -> Manifest:
+    """Like `load`, but raises `MissingFileError` if there is no such version."""
+    path = path_of(version)
+    if store.size(path) > MAX_MANIFEST_BYTES:
+        raise _damaged(store, version, f"it is larger than the limit of {format_size(MAX_MANIFEST_BYTES)}")
+    data = store.read(path)
+    try:
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        if envelope.format_version > FORMAT_VERSION:
+            raise _too_new(store, version, f"format version {envelope.format_version}")
+        opening = _OPENING.match(data)
+        intact = opening and opening[1].decode() == file_hash(memoryview(data)[opening.end() :])
+        if not intact or envelope.format_version < 1:
+            raise _damaged(store, version, "its checksum does not match")
+        if envelope.expired:
+            raise InputError(f"Version {version} of {store} has expired. The latest is {latest(store)}.")
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _damaged(store, version, str(error)) from None
+    if manifest.version != version:
+        raise _damaged(store, version, f"it holds version {manifest.version}")
+    for name, field in manifest.fields.items():
+        if field.codec not in codecs.KNOWN:
+            raise _too_new(store, version, f"the codec {field.codec!r} for the field {name!r}")
+    return manifest
+
+
+def read_checked(store: Store, file: File) -> bytes:
+    """The whole of an asset or an index, checked against its hash."""
+    try:
+        data = store.read(file.path)
+    except MissingFileError:
+        raise missing(store, file.path) from None
+    if file_hash(data) != file.hash:
+        raise altered(store, file.path)
+    return data
+
+
+def restore_advice(store: Store) -> str:
+    return f"Restore the file from a copy; `tarlake verify {store}` lists all damage."
+
+
+def missing(store: Store, path: str) -> DamageError:
+    return DamageError(f"{store.name_of(path)} is missing. {restore_advice(store)}")
+
+
+def altered(store: Store, path: str) -> DamageError:
+    return DamageError(f"{store.name_of(path)} is damaged: its checksum does not match. {restore_advice(store)}")
+
+
+def _probe(store: Store) -> int:
+    """Plain HTTP cannot list. Version numbers have no gaps, so search for the first that is free."""
+
+    def exists(version: int) -> bool:
+        try:
+            store.read_range(path_of(version), 0, 1)
+        except MissingFileError:
+            return False
+        return True
+
+    low, high = 0, 1
+    while exists(high):
+        low, high = high, 2 * high
+        if low >= 10**8:
+            raise InputError(f"The server of {store} answers for files that cannot exist. Check the URL.")
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if exists(middle) else (low, middle)
+    return low
+
+
+def _damaged(store: Store, version: int, reason: str) -> DamageError:
+    earlier = f", or open an earlier version (such as {version - 1})" if version > 1 else ""
+    return DamageError(
+        f"The manifest {store.name_of(path_of(version))} is damaged: {reason}. "
+        f"Restore it from a copy{earlier}."
+    )
+
+
+def _too_new(store: Store, version: int, what: str) -> InputError:
+    return InputError(
+        f"{store.name_of(path_of(version))} uses {what}, which is newer than this release of tarlake. "
+        "Please upgrade tarlake."
+    )

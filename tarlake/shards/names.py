@@ -1,0 +1,75 @@
+"""Keys and field names that GNU tar, `webdataset` and Hugging Face `datasets` all read alike."""
+
+import re
+
+from tarlake.errors import InputError
+
+MAX_COMPONENT_BYTES = 255  # the longest file name that tar can extract
+_MAX_KEY_BYTES = 1024
+_MAX_EXTENSION = 100
+
+_is_plain_key = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,149}").fullmatch
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_EXTENSION = re.compile(r"[\w+=@#-]+(\.[\w+=@#-]+)*")
+_PICKLES = {"pkl", "pickle", "pyd", "pth", "pt"}
+_DECOMPRESSED_BY_SOME = {"bz2", "xz", "zst", "lz4"}
+
+
+def check_key(key: object, longest_extension: int) -> None:
+    """Refuse a key that a reader would split wrongly or skip, or that tar could not extract safely."""
+    if not isinstance(key, str):
+        raise InputError(f"The key {key!r} is not text. Pass a str, such as f'{{number:09d}}'.")
+    if _is_plain_key(key):
+        return
+    parts = key.split("/")
+    if _UNPRINTABLE.search(key) or "\\" in key:
+        fault = "has a control character or a backslash"
+    elif not all(parts) or ".." in parts or re.match(r"[A-Za-z]:/", key):
+        fault = "is empty, is not a relative path, or would leave its folder on extraction"
+    elif "." in parts[-1]:
+        fault = "has a dot in its last part, where WebDataset would take the key to end"
+    elif any(part.startswith((".", "__")) for part in parts):
+        fault = "has a part that starts with '.' or '__', which some readers skip"
+    elif (
+        len(key.encode()) > _MAX_KEY_BYTES
+        or len(parts[-1].encode()) + 1 + longest_extension > MAX_COMPONENT_BYTES
+        or any(len(part.encode()) > MAX_COMPONENT_BYTES for part in parts)
+    ):
+        fault = (
+            f"is too long to extract: a file name may have {MAX_COMPONENT_BYTES} bytes with its extension, "
+            f"and a key {_MAX_KEY_BYTES:,}"
+        )
+    else:
+        return
+    shown = key if len(key) <= 80 else key[:77] + "..."
+    raise InputError(f"The key {shown!r} {fault}. Choose another, and keep this name as metadata.")
+
+
+def split_field(label: object) -> tuple[str, str]:
+    """A field's name and its members' extension: `Left.JPG` gives `Left` and `left.jpg`."""
+    if not isinstance(label, str) or not _EXTENSION.fullmatch(label) or len(label.encode()) > _MAX_EXTENSION:
+        raise InputError(
+            f"{label!r} cannot name a field. Use up to {_MAX_EXTENSION} letters, digits, '_', '-' and "
+            "inner dots, ending in the codec's suffix, as in 'frames.npy' or 'txt'."
+        )
+    if label.startswith("__"):
+        raise InputError(f"The field {label!r} starts with '__', which is reserved. Rename or remove it.")
+    extension = label.lower()
+    suffix = codec_suffix(extension)
+    if suffix in _PICKLES:
+        raise InputError(
+            f"The field {label!r} would be unpickled by other readers, which runs code. "
+            "Store arrays as '.npy' and other values as '.json'."
+        )
+    if suffix in _DECOMPRESSED_BY_SOME or suffix == "gz":
+        raise InputError(
+            f"The field {label!r} would be decompressed by some readers and not by others. "
+            "Use a suffix such as '.txt.gz', or '.bin' to keep the bytes as they are."
+        )
+    stem = label[:-3] if extension.endswith(".gz") else label
+    return stem.rpartition(".")[0] or stem, extension
+
+
+def codec_suffix(extension: str) -> str:
+    """The part of a lower-case extension that picks the codec: `txt` for `caption.txt.gz`."""
+    return extension.removesuffix(".gz").rpartition(".")[2]

@@ -1,0 +1,66 @@
+"""JPEG and PNG, for single pictures and for the frames of a timed field. Needs the `images` extra."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, TarlakeError
+
+FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG"}
+
+_JPEG_QUALITY = 95
+_PIXELS = {  # Pillow's mode: the dtype, and the axes after height and width
+    "L": ("uint8", ()),
+    "I;16": ("uint16", ()),
+    "RGB": ("uint8", (3,)),
+    "RGBA": ("uint8", (4,)),
+}
+
+
+def _pillow() -> Any:
+    try:
+        from PIL import Image
+    except ImportError:
+        raise TarlakeError(
+            "Encoding and decoding pictures needs the `images` extra. In a checkout of tarlake, run: "
+            'pip install ".[images]"'
+        ) from None
+    return Image
+
+
+def encode(picture: Any, suffix: str) -> bytes:
+    """The file of an array (`[H, W]` or `[H, W, C]`) or a Pillow image. Bytes are taken to be one."""
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return bytes(picture)
+    image, file = _pillow(), io.BytesIO()
+    if not isinstance(picture, image.Image):
+        array = np.asarray(picture)
+        if array.ndim < 2 or (array.dtype.name, array.shape[2:]) not in _PIXELS.values():
+            raise InputError(
+                f"is {array.dtype} of shape {array.shape}, which is no picture. "
+                "Pass uint8 [H, W], [H, W, 3] or [H, W, 4], or the bytes of a file"
+            )
+        picture = image.fromarray(array)
+    try:
+        picture.save(file, FORMATS[suffix], quality=_JPEG_QUALITY)
+    except OSError as error:
+        raise InputError(f"cannot be stored as {FORMATS[suffix]} ({error}). Use '.png' or '.npy'") from None
+    return file.getvalue()
+
+
+def describe(file: bytes, suffix: str) -> tuple[str, tuple[int, ...]]:
+    """The dtype and shape that `decode` will give, from the file's header."""
+    try:
+        picture = _pillow().open(io.BytesIO(file), formats=[FORMATS[suffix]])
+    except OSError:
+        raise InputError(f"has a frame that is not {FORMATS[suffix]}. Pass one file or array a frame") from None
+    if picture.mode not in _PIXELS:
+        raise InputError(f"has a frame in the mode {picture.mode}. Convert it to grey, RGB or RGBA")
+    dtype, channels = _PIXELS[picture.mode]
+    return dtype, (picture.height, picture.width, *channels)
+
+
+def decode(file: bytes | memoryview) -> NDArray[Any]:
+    return np.asarray(_pillow().open(io.BytesIO(file), formats=["JPEG", "PNG"]))

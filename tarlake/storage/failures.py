@@ -1,0 +1,126 @@
+"""What a store's exceptions mean: which are worth another try, and what to tell the user."""
+
+import errno
+import random
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tarlake.errors import MissingFileError, StorageError, TarlakeError
+
+Result = TypeVar("Result")
+
+ATTEMPTS = 6
+_FIRST_PAUSE_SECONDS = 0.2
+_RETRYABLE_CLIENT_STATUSES = (408, 409, 429)
+_CREDENTIAL_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
+_CONNECTION_ERRORS = {"EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError"}
+_PERMANENT_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
+
+
+def without_secrets(text: str) -> str:
+    """Text with the passwords and query strings of its URLs removed."""
+    return re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", re.sub(r"://[^/\s@]*:[^/\s@]*@", "://", text))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status that the server answered with, if the error came from an answer."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
+        if isinstance(response, dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        else:
+            status = getattr(cause, "status", None)
+        if isinstance(status, int):
+            return status
+    return None
+
+
+def _named(error: BaseException, names: set[str]) -> bool:
+    # By name, because importing botocore and aiohttp takes longer than a local `info` may.
+    return any(type(cause).__name__ in names for cause in _causes(error))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same request could succeed if sent again."""
+    status = http_status(error)
+    if status is not None and status >= 400:
+        return status >= 500 or status in _RETRYABLE_CLIENT_STATUSES
+    final = (TarlakeError, FileNotFoundError, PermissionError, ValueError, TypeError, ImportError)
+    return not (
+        isinstance(error, final)
+        or getattr(error, "errno", None) in _PERMANENT_ERRNOS
+        or _named(error, _CREDENTIAL_ERRORS | {"ParamValidationError"})
+    )
+
+
+def explain(error: Exception, action: str, url: str) -> StorageError:
+    """The error to raise for a failure to `action` (read, write, list) `url`."""
+    reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    remote = "://" in url
+    kind = StorageError
+    if "bucket does not exist" in reason:
+        remedy = "Check the bucket's name and the endpoint (AWS_ENDPOINT_URL), or create the bucket."
+    elif _named(error, {"ParamValidationError"}):
+        remedy = "Check the bucket's name."
+    elif isinstance(error, FileNotFoundError) and not _named(error, _CONNECTION_ERRORS):
+        kind, reason, remedy = MissingFileError, "it does not exist", "Check the path."
+    elif _named(error, _CREDENTIAL_ERRORS) or http_status(error) in (401, 403):
+        remedy = (
+            "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the storage options) "
+            "and what they may access."
+        )
+    elif isinstance(error, PermissionError):
+        remedy = "Check the credentials." if remote else "Check the permissions of the file and its folder."
+    elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "The disk is full: free some space and try again."
+    elif isinstance(error, ImportError):
+        remedy = "Install the package that fsspec needs for this kind of URL."
+    elif remote:
+        remedy = "Check the URL, the endpoint (AWS_ENDPOINT_URL) and the network, then try again."
+    else:
+        remedy = "Check the path and the disk."
+    return kind(without_secrets(f"Cannot {action} {url}: {reason.strip().rstrip('.')}. {remedy}"))
+
+
+@contextmanager
+def explained(action: str, url: str) -> Iterator[None]:
+    """Turn whatever a store raises in this block into a `StorageError`."""
+    try:
+        yield
+    except TarlakeError:
+        raise
+    except Exception as error:
+        raise explain(error, action, url) from error
+
+
+def pause(attempt: int) -> float:
+    """Seconds to wait after this failed attempt: exponential, with jitter so that nodes fall out of step."""
+    # Not the global generator, which the user may have seeded for a repeatable run.
+    return _FIRST_PAUSE_SECONDS * 2.0**attempt * random.SystemRandom().uniform(0.5, 1.0)
+
+
+def retrying(
+    request: Callable[[], Result],
+    on_retry: Callable[[], None] | None = None,
+    cancelled: threading.Event | None = None,
+) -> Result:
+    """The result of `request`, which is sent again after transient failures until `cancelled` is set."""
+    cancelled = cancelled or threading.Event()
+    for attempt in range(ATTEMPTS - 1):
+        try:
+            return request()
+        except Exception as error:
+            if not is_transient(error) or cancelled.wait(pause(attempt)):
+                raise
+        if on_retry is not None:
+            on_retry()
+    return request()

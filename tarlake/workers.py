@@ -1,0 +1,119 @@
+"""Background threads that stop when their owner does, and never keep the interpreter alive."""
+
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# A daemon thread that is inside C++ when the interpreter ends aborts the process, so they are joined first.
+_running: dict[threading.Thread, Callable[[], None]] = {}
+os.register_at_fork(after_in_child=_running.clear)
+
+
+@atexit.register
+def _stop_all() -> None:
+    running = list(_running.items())
+    for _, interrupt in running:
+        interrupt()
+    for thread, _ in running:
+        thread.join()
+
+
+class Worker:
+    """A thread that runs `work`. `interrupt` must make `work` return soon."""
+
+    def __init__(self, name: str, work: Callable[[], None], interrupt: Callable[[], None]) -> None:
+        self._interrupt = interrupt
+        self._thread = threading.Thread(target=work, name=f"tarlake-{name}", daemon=True)
+        self._thread.start()
+        _running[self._thread] = interrupt
+
+    def stop(self) -> None:
+        # Absent in a forked child, where the thread is gone and its locks may be held for ever.
+        if _running.pop(self._thread, None) is None:
+            return
+        self._interrupt()
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+
+class _Channel(Generic[Item]):
+    """A bounded queue from one producer to one consumer, which either may close."""
+
+    def __init__(self, depth: int) -> None:
+        self._depth = depth
+        self._items: deque[Item] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+        self._error: BaseException | None = None
+
+    def fill(self, items: Generator[Item, None, None]) -> None:
+        try:
+            with closing(items):
+                for item in items:
+                    with self._changed:
+                        self._items.append(item)
+                        self._changed.notify()
+                        self._changed.wait_for(lambda: self._closed or len(self._items) < self._depth)
+                        if self._closed:
+                            return
+        except BaseException as error:
+            self._error = error
+        finally:
+            self.close()
+
+    def drain(self) -> Iterator[Item]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._items)
+                if not self._items:
+                    break
+                item = self._items.popleft()
+                self._changed.notify()
+            yield item
+        if self._error is not None:
+            raise self._error
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+
+def ahead(
+    items: Generator[Item, None, None], depth: int, cancel: Callable[[], None] | None = None
+) -> Generator[Item, None, None]:
+    """Run a generator in a thread, up to `depth` items ahead. Its error comes after the items before it.
+
+    `cancel` is called when the consumer is done, to cut short what the generator is waiting for.
+    """
+    channel = _Channel[Item](depth)
+
+    def interrupt() -> None:
+        channel.close()
+        if cancel is not None:
+            cancel()
+
+    worker = Worker("prefetch", lambda: channel.fill(items), interrupt)
+    try:
+        yield from channel.drain()
+    finally:
+        worker.stop()
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """`function` of every item, on up to `threads` threads. The first error stops the rest."""
+    if threads == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(min(threads, len(items)), thread_name_prefix="tarlake-request")
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

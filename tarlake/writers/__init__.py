@@ -1,0 +1,1 @@
+"""`Writer`, and one converter for each modality."""
