@@ -123,7 +123,9 @@ def _publish(store: Store, manifest: Manifest) -> bool:
     data = versions.encode(manifest)
     if len(data) > versions.MAX_MANIFEST_BYTES:
         limit = format_size(versions.MAX_MANIFEST_BYTES)
-        raise InputError(f"The manifest would be larger than {limit}. Use larger shards, or several datasets.")
+        raise InputError(
+            f"The manifest would be larger than {limit}. Use larger shards, or several datasets."
+        )
     in_doubt = False
     for attempt in range(failures.ATTEMPTS):
         failure: StorageError | None = None
@@ -139,7 +141,9 @@ def _publish(store: Store, manifest: Manifest) -> bool:
             pass
         except TarlakeError as error:
             raise _unknown(store, manifest, error) from error
-        if failure is not None and (store.is_local or not failures.is_transient(failure.__cause__ or failure)):
+        if failure is not None and (
+            store.is_local or not failures.is_transient(failure.__cause__ or failure)
+        ):
             if in_doubt:
                 break
             raise failure

@@ -53,7 +53,10 @@ class Index:
             content = _read(store, file, 0, file.size, file.hash)
             footer = content[-file.footer_size :]
         else:
-            content, footer = None, _read(store, file, file.size - file.footer_size, file.size, file.footer_hash)
+            content, footer = (
+                None,
+                _read(store, file, file.size - file.footer_size, file.size, file.footer_hash),
+            )
         reader = pq.ParquetReader()
         reader.open(pa.BufferReader(footer))
         parquet = reader.metadata
@@ -92,7 +95,9 @@ def list_starts(column: Any) -> Ints:
     return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4).astype(np.int64)
 
 
-def _decode(content: Any, parquet: Any, groups: list[int] | None, names: Sequence[str] | None) -> dict[str, Any]:
+def _decode(
+    content: Any, parquet: Any, groups: list[int] | None, names: Sequence[str] | None
+) -> dict[str, Any]:
     reader = pq.ParquetReader()
     reader.open(pa.BufferReader(pa.py_buffer(content)), metadata=parquet, pre_buffer=False)
     # By position, because Arrow would read the dots in a name as a path into a struct.

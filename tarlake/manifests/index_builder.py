@@ -84,7 +84,9 @@ class IndexBuilder:
 
             columns[index.OFFSET + name] = pa.array(spread(offsets, index.ABSENT))
             columns[index.SIZE + name] = pa.array(spread(sizes))
-            columns[index.CHECKSUMS + name] = _lists(spread(-(-sizes // PIECE)), np.asarray(members.checksums))
+            columns[index.CHECKSUMS + name] = _lists(
+                spread(-(-sizes // PIECE)), np.asarray(members.checksums)
+            )
             for prefix, lists in ((index.SHAPE, members.shapes), (index.FRAMES, members.frame_ends)):
                 if lists:
                     flat = np.fromiter(chain.from_iterable(lists), np.int64)

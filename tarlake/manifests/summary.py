@@ -28,7 +28,12 @@ def summarize(store: Store, manifest: Manifest) -> dict[str, Any]:
         "skipped": manifest.skipped,
         "commit": msgspec.to_builtins(manifest.commit),
         "shards": [
-            {"url": store.name_of(shard.path), "records": shard.records, "bytes": shard.size, "hash": shard.hash}
+            {
+                "url": store.name_of(shard.path),
+                "records": shard.records,
+                "bytes": shard.size,
+                "hash": shard.hash,
+            }
             for shard in manifest.shards
         ],
     }

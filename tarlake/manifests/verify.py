@@ -30,7 +30,9 @@ class Problem:
     keys: list[str]
 
 
-def verify(store: Store, manifest: Manifest, progress: Callable[[int], None] = lambda size: None) -> list[Problem]:
+def verify(
+    store: Store, manifest: Manifest, progress: Callable[[int], None] = lambda size: None
+) -> list[Problem]:
     """Read every byte of the version. `progress` is told the size of each part that is done."""
 
     def check(shard: Shard) -> tuple[list[Problem], Words]:
@@ -86,7 +88,9 @@ def _check_shard(store: Store, shard: Shard, progress: Callable[[int], None]) ->
 def _damaged_records(store: Store, shard: Shard, columns: dict[str, Any]) -> list[int]:
     pieces = []
     for name in (column.removeprefix(index.OFFSET) for column in columns if column.startswith(index.OFFSET)):
-        members = zip(*(columns[kind + name].to_pylist() for kind in (index.OFFSET, index.SIZE, index.CHECKSUMS)))
+        members = zip(
+            *(columns[kind + name].to_pylist() for kind in (index.OFFSET, index.SIZE, index.CHECKSUMS))
+        )
         for record, (offset, size, checksums) in enumerate(members):
             edges = pairwise([*range(offset, offset + size, PIECE), offset + size])
             pieces += [(start, stop, record, expected) for (start, stop), expected in zip(edges, checksums)]

@@ -109,7 +109,9 @@ def missing(store: Store, path: str) -> DamageError:
 
 
 def altered(store: Store, path: str) -> DamageError:
-    return DamageError(f"{store.name_of(path)} is damaged: its checksum does not match. {restore_advice(store)}")
+    return DamageError(
+        f"{store.name_of(path)} is damaged: its checksum does not match. {restore_advice(store)}"
+    )
 
 
 def _probe(store: Store) -> int:

@@ -55,7 +55,9 @@ def describe(file: bytes, suffix: str) -> tuple[str, tuple[int, ...]]:
     try:
         picture = _pillow().open(io.BytesIO(file), formats=[FORMATS[suffix]])
     except OSError:
-        raise InputError(f"has a frame that is not {FORMATS[suffix]}. Pass one file or array a frame") from None
+        raise InputError(
+            f"has a frame that is not {FORMATS[suffix]}. Pass one file or array a frame"
+        ) from None
     if picture.mode not in _PIXELS:
         raise InputError(f"has a frame in the mode {picture.mode}. Convert it to grey, RGB or RGBA")
     dtype, channels = _PIXELS[picture.mode]

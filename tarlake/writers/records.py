@@ -122,7 +122,11 @@ class Intake:
         return old
 
     def _learn(
-        self, form: tuple[Any, ...], slots: tuple[Slot, ...], payloads: list[Encoded], meta: dict[str, MetaValue]
+        self,
+        form: tuple[Any, ...],
+        slots: tuple[Slot, ...],
+        payloads: list[Encoded],
+        meta: dict[str, MetaValue],
     ) -> None:
         fields = {}
         for slot, payload in zip(slots, payloads):

@@ -69,7 +69,9 @@ class Writer:
         self.version: int | None = None
         self._store, self._mode = Store.at(url, storage_options), mode
         if self._store.protocol == "http":
-            raise InputError(f"{self._store} can only be read. Write to a folder or to s3://, and serve that.")
+            raise InputError(
+                f"{self._store} can only be read. Write to a folder or to s3://, and serve that."
+            )
         latest = commit.current(self._store, mode)
         self._base = latest if mode == "append" else None
         self._timed, self._measured = _names(timed), _names(stats)
@@ -126,7 +128,9 @@ class Writer:
         if not self._open:
             raise self._closed()
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
-            raise InputError(f"{name!r} cannot name an asset. Use up to 100 letters, digits, '_', '-' and '.'.")
+            raise InputError(
+                f"{name!r} cannot name an asset. Use up to 100 letters, digits, '_', '-' and '.'."
+            )
         if not isinstance(data, bytes):
             raise InputError(f"The asset {name!r} is {type(data).__name__}. Pass bytes.")
         if name in self._staging.assets:
@@ -186,7 +190,9 @@ class Writer:
 
     def _continue(self, first: Record) -> None:
         if first.sequence is None:
-            raise InputError(f"continue_sequence is set, but {first.key!r} has no sequence. Pass `sequence=`.")
+            raise InputError(
+                f"continue_sequence is set, but {first.key!r} has no sequence. Pass `sequence=`."
+            )
         if self._base is not None:
             commit.check_continuation(self._base, first.sequence)
         self._continued, self._must_continue = first.sequence, False

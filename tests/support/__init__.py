@@ -1,0 +1,1 @@
+"""Servers, data and oracles that the tests and benchmarks share."""
