@@ -1,0 +1,38 @@
+# Each target does its own set-up in .venv. Override a variable as in `make test ARGS="-k commit"`.
+PYTHON ?= python3
+# What pip installs before tarlake. Add pip's options to choose a build, such as a CPU-only one.
+TORCH ?= torch==2.13.0
+ARGS ?=
+
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+
+.PHONY: demo test lint
+.NOTPARALLEL:
+
+demo: $(VENV)/installed-base
+	$(BIN)/tarlake demo $(ARGS)
+
+test: $(VENV)/installed-dev
+	scripts/with-minio $(VENV)/minio $(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/installed-torch:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "tarlake needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) $(TORCH)
+	touch $@
+
+$(VENV)/installed-base: pyproject.toml $(VENV)/installed-torch
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(VENV)/installed-torch
+	$(INSTALL) --editable ".[dev]"
+	touch $(VENV)/installed-base $@
