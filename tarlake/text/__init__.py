@@ -1,0 +1,1 @@
+"""Tokenizers: finding one by name, storing it with a dataset, and encoding text in pieces."""
