@@ -82,7 +82,7 @@ def _tiktoken(name: str) -> Tokenizer:
 
     if name not in (known := tiktoken.list_encoding_names()):
         raise InputError(
-            f"The tokenizer {name!r} is unknown. Use hf:NAME-OR-FOLDER, or one of {listing(['char', *known])}."
+            f"The tokenizer {name!r} is unknown. Use hf:NAME-OR-FOLDER or one of {listing(['char', *known])}."
         )
     try:
         encoding = tiktoken.get_encoding(name)

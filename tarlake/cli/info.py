@@ -1,0 +1,84 @@
+"""`tarlake info`."""
+
+import json
+from typing import Any
+
+from tarlake.cli import options
+from tarlake.cli.output import counted, reasons, say, say_json, say_table
+from tarlake.sizes import format_size
+
+_SHOWN_SHARDS = 10
+_SHOWN_CHARACTERS = 200
+
+
+def info(
+    dataset: options.Dataset,
+    version: options.Version = None,
+    as_json: options.Json = False,
+    storage_option: options.StorageOptions = None,
+) -> None:
+    """Describe a dataset from its manifest, without reading a shard."""
+    from tarlake.manifests import versions
+    from tarlake.manifests.summary import summarize
+    from tarlake.storage.store import Store
+
+    store = Store.at(dataset, options.storage_options(storage_option))
+    summary = summarize(store, versions.load(store, version))
+    if as_json:
+        say_json(summary)
+    else:
+        show(summary)
+
+
+def show(summary: dict[str, Any]) -> None:
+    """Print what `summarize` gives, for people."""
+    commit, shards = summary["commit"], summary["shards"]
+    overview = [
+        ("version", f"{summary['version']} ({commit['mode']} at {commit['time']}, commit {commit['id']})"),
+        ("records", f"{summary['records']:,}"),
+        ("size", f"{format_size(summary['bytes'])} in {counted(len(shards), 'shard')}"),
+    ]
+    if summary["rows"]:
+        overview.append(("rows", f"{summary['rows']:,} in {counted(summary['sequences'], 'sequence')}"))
+    if summary["skipped"]:
+        overview.append(("skipped", reasons(summary["skipped"])))
+    if summary["stats"]:
+        overview.append(("statistics", ", ".join(summary["stats"])))
+    sections: dict[str, list[Any]] = {
+        "Fields": [(name, *_field(field)) for name, field in summary["fields"].items()],
+        "Metadata": [
+            (name, column["type"], "nullable" if column["nullable"] else "")
+            for name, column in summary["metadata"].items()
+        ],
+        "Assets": [(name, format_size(asset["bytes"])) for name, asset in summary["assets"].items()],
+        "Provenance": [(name, _brief(value)) for name, value in commit["provenance"].items()],
+        "Shards": [
+            (
+                shard["url"].removeprefix(summary["url"] + "/"),
+                counted(shard["records"], "record"),
+                format_size(shard["bytes"]),
+            )
+            for shard in shards[:_SHOWN_SHARDS]
+        ],
+    }
+    say(summary["url"])
+    say_table(overview)
+    for title, rows in sections.items():
+        if rows:
+            say()
+            say(title)
+            say_table(rows)
+    if len(shards) > _SHOWN_SHARDS:
+        say(f"  and {len(shards) - _SHOWN_SHARDS:,} more, which --json lists")
+
+
+def _field(field: dict[str, Any]) -> tuple[str, str, str]:
+    from tarlake.manifests.schema import format_shape
+
+    values = "" if field["shape"] is None else f"{field['dtype']} {format_shape(field['shape'])}"
+    return field["codec"], values, ", ".join(flag for flag in ("timed", "optional") if field[flag])
+
+
+def _brief(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + " ... (more with --json)"

@@ -1,0 +1,70 @@
+"""`tarlake verify`."""
+
+import threading
+from dataclasses import asdict
+
+import typer
+
+from tarlake.cli import options
+from tarlake.cli.output import DAMAGE, counted, progress_bar, say, say_json
+from tarlake.errors import DamageError, listing
+from tarlake.sizes import format_size
+
+_SHOWN_KEYS = 10
+_FAULTS = {
+    "missing": "is missing",
+    "cut": "is shorter than it was written",
+    "grown": "is longer than it was written",
+    "altered": "does not match its checksum",
+    "repeated_key": "repeats keys of earlier records",
+}
+
+
+def verify(
+    dataset: options.Dataset,
+    version: options.Version = None,
+    as_json: options.Json = False,
+    storage_option: options.StorageOptions = None,
+) -> None:
+    """Check every byte of a version. The exit status is 1 if there is damage."""
+    from tarlake.manifests import verify as checks
+    from tarlake.manifests import versions
+    from tarlake.storage.store import Store
+
+    store = Store.at(dataset, options.storage_options(storage_option))
+    try:
+        manifest = versions.load(store, version)
+    except DamageError:
+        if as_json:
+            number = version or versions.latest(store)
+            fault = checks.Problem("altered", store.name_of(versions.path_of(number)), [])
+            say_json({"url": str(store), "version": number, "ok": False, "problems": [asdict(fault)]})
+        raise
+    total, done, lock = checks.total_bytes(manifest), 0, threading.Lock()
+    with progress_bar("Verifying") as show:
+
+        def advance(size: int) -> None:
+            nonlocal done
+            with lock:
+                done += size
+                show(done, total)
+
+        problems = checks.verify(store, manifest, advance)
+
+    if as_json:
+        verdict = {"url": str(store), "version": manifest.version, "ok": not problems}
+        counts = {"records": manifest.records, "shards": len(manifest.shards), "bytes": total}
+        say_json(verdict | counts | {"problems": [asdict(problem) for problem in problems]})
+    elif not problems:
+        counts_text = f"{counted(manifest.records, 'record')} in {counted(len(manifest.shards), 'shard')}"
+        say(f"Version {manifest.version} of {store} is intact: {counts_text}, {format_size(total)}.")
+    else:
+        for problem in problems:
+            keys = f": {counted(len(problem.keys), 'record')}, {listing(problem.keys, _SHOWN_KEYS)}"
+            say(f"{problem.url} {_FAULTS.get(problem.kind, problem.kind)}{keys if problem.keys else ''}.")
+        say(
+            f"Version {manifest.version} of {store} has {counted(len(problems), 'problem')}. "
+            "Restore damaged files from a copy, or write the dataset again with --mode overwrite."
+        )
+    if problems:
+        raise typer.Exit(DAMAGE)

@@ -1,0 +1,81 @@
+"""The slices of a stored array along any axis, read a chunk at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError
+from tarlake.storage.failures import explained
+from tarlake.writers.array_files import StoredArray, spooled
+
+CHUNK_BYTES = 32 << 20
+
+
+def check_axis(array: StoredArray, axis: int) -> int:
+    """`axis` counted from the front. Raises if the array has no such axis, or no values."""
+    rank, shape = len(array.shape), list(array.shape)
+    if not rank:
+        raise InputError(f"{array.label} is a single value, with no axis to slice. Leave it out (--field).")
+    if not -rank <= axis < rank:
+        raise InputError(
+            f"{array.label} has the shape {shape}, so no axis {axis}. Use --sample-axis 0 to {rank - 1}."
+        )
+    if not array.size:
+        raise InputError(f"{array.label} is empty: its shape is {shape}. Check the file, or leave it out.")
+    return axis % rank
+
+
+def chunk_length(arrays: list[StoredArray], count: int) -> int:
+    """How many of the `count` slices of each array make up one chunk in all. At least one does."""
+    return max(1, CHUNK_BYTES * count // sum(array.size for array in arrays))
+
+
+def chunks(array: StoredArray, axis: int, length: int) -> Iterator[NDArray[Any]]:
+    """C-ordered arrays of up to `length` slices along `axis`, which becomes their first."""
+    # In the file's own order, a slice is one run of `width` bytes in each of `rows` rows.
+    shape = array.shape[::-1] if array.fortran_order else array.shape
+    at = len(shape) - 1 - axis if array.fortran_order else axis
+    rows, count, width = math.prod(shape[:at]), shape[at], math.prod(shape[at + 1 :]) * array.dtype.itemsize
+
+    def arranged(data: NDArray[np.uint8]) -> NDArray[Any]:
+        values = data.reshape(-1).view(array.dtype).reshape(*shape[:at], -1, *shape[at + 1 :])
+        return np.ascontiguousarray(np.moveaxis(values.T if array.fortran_order else values, axis, 0))
+
+    spans = ((first * width, min(first + length, count) * width) for first in range(0, count, length))
+    if rows == 1:
+        yield from (arranged(_read(array, stop - start)) for start, stop in spans)
+        return
+    with ExitStack() as stack:
+        file: IO[bytes]
+        if array.path is None:  # neither a compressed stream nor an object store can serve many small runs
+            file, offset = stack.enter_context(spooled(array.blocks(array.size))), 0
+        else:
+            with explained("read", array.path):
+                file, offset = stack.enter_context(open(array.path, "rb")), array.file.tell()
+        for start, stop in spans:
+            with explained("read", array.label):
+                data = _gather(file, offset + start, rows, count * width, stop - start)
+            yield arranged(data)
+
+
+def _read(array: StoredArray, size: int) -> NDArray[np.uint8]:
+    data, filled = np.empty(size, np.uint8), 0
+    for block in array.blocks(size):
+        data.data[filled : filled + len(block)] = block
+        filled += len(block)
+    return data
+
+
+def _gather(file: IO[bytes], offset: int, rows: int, stride: int, width: int) -> NDArray[np.uint8]:
+    """`rows` runs of `width` bytes, `stride` apart. Only a chunk of the file is mapped at a time."""
+    data = np.empty((rows, width), np.uint8)
+    step = max(1, CHUNK_BYTES // stride)
+    for first in range(0, rows, step):
+        part = data[first : first + step]
+        mapped = np.memmap(file, np.uint8, "r", offset + first * stride, (len(part) - 1) * stride + width)
+        part[:] = np.ndarray(part.shape, np.uint8, mapped, strides=(stride, 1))
+    return data

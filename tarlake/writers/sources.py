@@ -1,0 +1,206 @@
+"""The files that a converter reads: paths, folders and globs on any store, in a fixed order."""
+
+import glob
+import io
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tarlake.errors import InputError, MissingFileError, listing
+from tarlake.storage.failures import explained
+from tarlake.storage.store import Store
+
+Location: TypeAlias = str | os.PathLike[str]
+Locations: TypeAlias = Location | Iterable[Location]
+
+_COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
+_LOCAL_BUFFER, _REMOTE_BUFFER = 64 << 10, 8 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file, whose URL is that of `store`. `named` is false if a folder or a glob led to it."""
+
+    store: Store
+    size: int
+    named: bool
+
+    def __str__(self) -> str:
+        return os.fsencode(str(self.store)).decode(errors="replace")  # a file's name need not be UTF-8
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(str(self).partition("::")[0])
+
+    @property
+    def suffix(self) -> str:
+        """In lower case and without that of a compression: `.jsonl` for `A.JSONL.gz`."""
+        stem, suffix = posixpath.splitext(self.name.lower())
+        return posixpath.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+
+    def open(self, on_read: Callable[[int], None] = lambda size: None) -> io.BufferedReader:
+        """The file as stored, seekable. `on_read` is told the size of each read from the store."""
+        return io.BufferedReader(
+            _Ranges(self, on_read), _LOCAL_BUFFER if self.store.is_local else _REMOTE_BUFFER
+        )
+
+
+class _Ranges(io.RawIOBase):
+    """Reads through `Store`, which retries each range and explains its failures."""
+
+    def __init__(self, source: Source, on_read: Callable[[int], None]) -> None:
+        self._source, self._on_read, self._position = source, on_read, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._source.size)[whence]
+        if position < 0:
+            raise OSError("the file is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        start = self._position
+        stop = min(start + min(len(buffer), _REMOTE_BUFFER), self._source.size)
+        data = self._source.store.read_range("", start, stop)
+        if len(data) < stop - start:
+            raise InputError(
+                f"{self._source} became shorter while it was read. Write again once it is whole."
+            )
+        buffer[: len(data)] = data
+        self._position += len(data)
+        self._on_read(len(data))
+        return len(data)
+
+
+def expand(
+    locations: Locations, suffixes: Collection[str], dataset: Store
+) -> tuple[list[Source], Counter[str]]:
+    """The files at the locations, and how many others were left out for each reason.
+
+    Locations keep their order, and the files of each are sorted. A folder gives the files below it that have
+    one of `suffixes`. Hidden files and the dataset's own are ignored. A source has the dataset's storage
+    options unless the dataset is on another kind of remote store.
+    """
+    sources: list[Source] = []
+    skipped: Counter[str] = Counter()
+    given = [locations] if isinstance(locations, str | os.PathLike) else list(locations)
+    if not given:
+        raise InputError("No source was given. Name a file, a folder or a glob.")
+    for location in given:
+        store = Store.at(location)
+        if not store.is_local and (dataset.is_local or store.protocol == dataset.protocol):
+            store = Store.at(location, dataset.options)
+        before = len(sources)
+        for source, in_folder in _files(store):
+            if not source.named and source.store.url.startswith(dataset.url + "/"):
+                continue
+            if in_folder and source.suffix not in suffixes:
+                skipped["other_file"] += 1
+            elif source.size:
+                sources.append(source)
+            elif source.named:
+                raise empty(source)
+            else:
+                skipped["empty_file"] += 1
+        if len(sources) == before:
+            raise InputError(
+                f"{store} has no file to read: none that ends in {listing(suffixes)} and is not empty. "
+                "Check the path. Files with other names can be given by a glob, such as 'folder/*'."
+            )
+    return sources, skipped
+
+
+def empty(source: Source) -> InputError:
+    return InputError(f"{source} is empty. Check the file, or leave it out.")
+
+
+def _files(store: Store) -> list[tuple[Source, bool]]:
+    """Each file, and whether it was found in a folder."""
+    try:
+        entry = store.request("read", "", lambda filesystem, name: filesystem.info(name))
+    except MissingFileError:
+        return _matches(store)
+    if _is_folder(store, entry):
+        return [(source, True) for source in _below(store)]
+    return [(_source(store, entry, named=True), False)]
+
+
+def _matches(store: Store) -> list[tuple[Source, bool]]:
+    if store.protocol == "http" or not glob.has_magic(store.url):
+        store.check_bucket()
+        raise InputError(f"The source {store} does not exist. Check the path.")
+    entries = store.request("list", "", lambda filesystem, name: filesystem.glob(name, detail=True))
+    spelled = store.resolve("")[1].split("/")
+    fixed = next((at for at, part in enumerate(spelled) if glob.has_magic(part)), 0)
+    wants_hidden = any(part.startswith(".") for part in spelled[fixed:])
+    found: dict[str, tuple[Source, bool]] = {}
+    for name, entry in entries.items():
+        if wants_hidden or not any(map(_is_hidden, name.split("/")[fixed:])):
+            match = _sibling(store, name)
+            if not _is_folder(match, entry):
+                found[match.url] = _source(match, entry, named=False), False
+            elif spelled[-1] != "**":  # which matches the folder's files too
+                found |= {source.store.url: (source, True) for source in _below(match)}
+    if not found:
+        raise InputError(f"No file matches {store}. Check the pattern.")
+    return [found[url] for url in sorted(found)]
+
+
+def _below(folder: Store) -> list[Source]:
+    if folder.is_local:
+        with explained("list", folder.url):
+            entries = _walk(folder.url, frozenset())
+    else:
+        entries = folder.request("list", "", lambda filesystem, name: filesystem.find(name, detail=True))
+    root = folder.resolve("")[1]
+    return [
+        _source(_sibling(folder, name), entry, named=False)
+        for name, entry in sorted(entries.items())
+        if not name.endswith("/") and not any(map(_is_hidden, name.removeprefix(root).split("/")))
+    ]
+
+
+def _walk(folder: str, above: frozenset[str]) -> dict[str, Mapping[str, Any]]:
+    """Unlike fsspec's own, this follows links and raises for a folder that may not be read."""
+    entries: dict[str, Mapping[str, Any]] = {}
+    if (real := os.path.realpath(folder)) not in above:
+        for name in os.listdir(folder):
+            if not _is_hidden(name):
+                path = os.path.join(folder, name)
+                entries |= _walk(path, above | {real}) if os.path.isdir(path) else {path: {}}
+    return entries
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _is_folder(store: Store, entry: Mapping[str, Any]) -> bool:
+    return os.path.isdir(store.url) if store.is_local else bool(entry["type"] == "directory")
+
+
+def _sibling(store: Store, name: str) -> Store:
+    """The file that the store's file system lists as `name`."""
+    if store.is_local:
+        return Store.at(name)
+    _, link, outer = store.url.partition("::")
+    return Store.at(f"{store.url.partition('://')[0]}://{name.lstrip('/')}{link}{outer}", store.options)
+
+
+def _source(store: Store, entry: Mapping[str, Any], named: bool) -> Source:
+    size = entry.get("size")
+    if store.is_local:
+        with explained("read", store.url):
+            size = os.path.getsize(store.url)
+    if size is None or (store.is_local and not os.path.isfile(store.url)):
+        raise InputError(f"{store} is a pipe, a device or a stream of unknown size. Save it as a file first.")
+    return Source(store, int(size), named)

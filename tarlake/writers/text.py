@@ -1,0 +1,173 @@
+"""`write text`: a corpus as one sequence of token ids."""
+
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, whole_number
+from tarlake.manifests import versions
+from tarlake.manifests.model import Mode
+from tarlake.text import pieces, published, tokenizers
+from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
+from tarlake.writers.conversion import Conversion, Progress
+from tarlake.writers.corpus import SUFFIXES, Corpus, is_table
+from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.writer import DEFAULT_SHARD_SIZE
+
+FIELD, SEQUENCE = "tokens", "corpus"
+
+_LIMIT_ASSET = "vocab_size.txt"
+_MOST_RECORD_TOKENS, _FEWEST_RECORD_TOKENS = 1 << 18, 256
+_FEWEST_RECORDS_IN_SHARD = 4
+
+
+def write_text(
+    sources: Locations,
+    url: Location,
+    *,
+    tokenizer: str | None = None,
+    column: str | None = None,
+    encoding: str | None = None,
+    vocab_size: int | None = None,
+    mode: Mode = "create",
+    shard_size: int | str = DEFAULT_SHARD_SIZE,
+    workers: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> int:
+    """Encode text into the timed field `tokens`, store the tokenizer with it, and return the new version.
+
+    Args:
+        sources: Text, JSON Lines or Parquet files, or folders or globs of them, at any fsspec URL.
+        url: The dataset.
+        tokenizer: `gpt2`, `char`, another tiktoken name or `hf:NAME-OR-FOLDER`. By default an append uses
+            the dataset's own, and any other write `gpt2`.
+        column: The column of a table that holds the text, by default `text`.
+        encoding: That of the files without a BOM, by default UTF-8.
+        vocab_size: Ids from this one up are dropped and counted. An append inherits it.
+        workers: The threads that encode. The result does not depend on it.
+        progress: Called with the bytes done and the bytes in all.
+    """
+    limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
+    job = Conversion(sources, url, SUFFIXES, mode, shard_size, workers, storage_options, progress)
+    corpus = Corpus(job.sources, column, encoding, job.advance)
+    if job.base is None:
+        tokenizer = "gpt2" if tokenizer is None else tokenizer
+        chosen = _new_tokenizer(job, corpus, tokenizer)
+        asset = chosen.dump()
+    else:
+        chosen, asset = _inherited_tokenizer(job, tokenizer)
+        limit = _inherited_limit(job, limit)
+    if chosen.end_of_text is None and (table := next(filter(is_table, job.sources), None)):
+        raise InputError(
+            f"Each row of {table} is to be followed by an end-of-text id, or a newline for char, and this "
+            "tokenizer has none. Use another, or convert the table to plain text."
+        )
+    dtype = np.min_scalar_type(max(1, min(chosen.vocab_size, limit or chosen.vocab_size)) - 1)
+    fitting = job.shard_size // (_FEWEST_RECORDS_IN_SHARD * dtype.itemsize)
+    length = max(_FEWEST_RECORD_TOKENS, min(fitting, _MOST_RECORD_TOKENS))
+    options = {"tokenizer": tokenizer, "column": column, "encoding": encoding, "vocab_size": limit}
+    with (
+        job.writer("text", options, timed=[FIELD], continue_sequence=True) as writer,
+        closing(_encode(chosen, corpus.groups(chosen, job.skipped), job.workers)) as ids,
+    ):
+        writer.add_asset(tokenizers.ASSET, asset)
+        if limit is not None:
+            writer.add_asset(_LIMIT_ASSET, b"%d" % limit)
+        tokens = None
+        for tokens in _records(ids if limit is None else _below(limit, ids, job.skipped), length, dtype):
+            writer.write(job.next_key(tokens.tobytes), {f"{FIELD}.npy": tokens}, sequence=SEQUENCE)
+        if tokens is None:
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in job.skipped.items()) or "nothing"
+            raise InputError(f"The sources give no token (skipped: {counts}). Check them and the options.")
+    assert writer.version is not None
+    return writer.version
+
+
+def _new_tokenizer(job: Conversion, corpus: Corpus, name: str) -> Tokenizer:
+    if name != "char":
+        return published.find(name)
+    job.total *= 2  # the vocabulary takes a pass of its own
+    return CharTokenizer(corpus.characters())
+
+
+def _stored(job: Conversion, asset: str) -> bytes | None:
+    file = job.base.assets.get(asset) if job.base else None
+    return None if file is None else versions.read_checked(job.store, file)
+
+
+def _inherited_tokenizer(job: Conversion, name: str | None) -> tuple[Tokenizer, bytes]:
+    asset = _stored(job, tokenizers.ASSET)
+    if asset is None:
+        raise InputError(f"{job.store} is not a text dataset: it has no tokenizer. Write to another place.")
+    own = tokenizers.load(asset)
+    if name is not None and not (
+        isinstance(own, CharTokenizer) if name == "char" else published.find(name).dump() == own.dump()
+    ):
+        raise InputError(
+            f"{job.store} was written with another tokenizer than {name!r}, so their ids would not agree. "
+            "Leave --tokenizer out to use the dataset's own, or use --mode overwrite."
+        )
+    return own, asset
+
+
+def _inherited_limit(job: Conversion, limit: int | None) -> int | None:
+    stored = _stored(job, _LIMIT_ASSET)
+    own = None if stored is None else int(stored)
+    if limit not in (None, own):
+        was = "without --vocab-size" if own is None else f"with --vocab-size {own}"
+        raise InputError(f"{job.store} was written {was}. Leave it out to append, or use --mode overwrite.")
+    return own
+
+
+def _encode(
+    tokenizer: Tokenizer, groups: Iterable[tuple[Source, list[pieces.Piece]]], workers: int
+) -> Generator[Ids, None, None]:
+    """The ids of each group, in order. Only a few groups for each thread are held at once."""
+
+    def encode(source: Source, group: list[pieces.Piece]) -> Ids:
+        try:
+            return pieces.encode(tokenizer, group)
+        except InputError as error:
+            remedy = "Use another tokenizer."
+            if isinstance(tokenizer, CharTokenizer):
+                remedy = "An append cannot add characters: write all of the text again with --mode overwrite."
+            raise InputError(f"Cannot encode {source}. {error} {remedy}") from None
+
+    if workers == 1 or isinstance(tokenizer, CharTokenizer):  # a look-up costs less than a hand-over
+        yield from (encode(*group) for group in groups)
+        return
+    waiting: deque[Future[Ids]] = deque()
+    with ThreadPoolExecutor(workers, thread_name_prefix="tarlake-encode") as pool:
+        for group in groups:
+            waiting.append(pool.submit(encode, *group))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _below(limit: int, parts: Iterable[Ids], skipped: Counter[str]) -> Iterator[Ids]:
+    for ids in parts:
+        kept = ids[ids < limit]
+        skipped["token_beyond_vocab_size"] += len(ids) - len(kept)
+        yield kept
+
+
+def _records(parts: Iterable[Ids], length: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    """The same ids, `length` at a time, in one buffer that each record reuses."""
+    record, filled = np.empty(length, dtype), 0
+    for ids in parts:
+        while len(ids):
+            taken, ids = ids[: length - filled], ids[length - filled :]
+            record[filled : filled + len(taken)] = taken
+            filled += len(taken)
+            if filled == length:
+                yield record
+                filled = 0
+    if filled:
+        yield record[:filled]
