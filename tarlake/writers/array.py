@@ -126,7 +126,7 @@ def _write_source(
 def _chunks(
     arrays: list[StoredArray], axis: int, length: int
 ) -> Generator[tuple[NDArray[Any], ...], None, None]:
-    yield from zip(*(slices.chunks(array, slices.check_axis(array, axis), length) for array in arrays))
+    yield from zip(*(slices.chunks(array, axis, length) for array in arrays))
 
 
 def _first_slices(chunk: tuple[NDArray[Any], ...]) -> bytes:

@@ -115,12 +115,9 @@ def _array(label: str, file: IO[bytes], path: str | None, size: int) -> StoredAr
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         reason = str(error).partition("\n")[0][:100]
         raise InputError(f"{label} has a cut or damaged header ({reason}). Copy it again.") from None
-    if dtype.hasobject:
-        raise InputError(
-            f"{label} holds pickled Python objects, and loading them runs code. Save it with a numeric "
-            "dtype, or write arrays of different lengths with `tarlake.Writer`."
-        )
     array = StoredArray(label, file, path, dtype, shape, fortran_order)
+    if dtype.hasobject:  # of unknown size, and refused only if it is to be sliced
+        return array
     expected = file.tell() + array.size
     if size < expected:
         raise InputError(f"{label} is cut: it has {size:,} of {expected:,} bytes. Copy it again.")

@@ -2,11 +2,12 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -15,6 +16,8 @@ from tarlake.writers.sources import Source
 
 BLOCK = 1 << 20
 
+_STORED_BLOCK = 64 << 10
+_PADDING = b"\0"  # xz allows it between streams
 _MAGIC_BYTES = 10
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),
@@ -22,11 +25,40 @@ _MAGIC = {
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
+
+
+class _Streams(io.RawIOBase):
+    """Joined bzip2 or xz streams. `bz2.open` and `lzma.open` stop silently at a later one that is damaged."""
+
+    def __init__(self, file: IO[bytes], kind: type[bz2.BZ2Decompressor | lzma.LZMADecompressor]) -> None:
+        self._file, self._kind, self._stream = file, kind, kind()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            stored = b""
+            if self._stream.eof:
+                stored = self._stream.unused_data.lstrip(_PADDING)
+                while not stored:
+                    if not (more := self._file.read(_STORED_BLOCK)):
+                        return 0
+                    stored = more.lstrip(_PADDING)
+                self._stream = self._kind()
+            elif self._stream.needs_input and not (stored := self._file.read(_STORED_BLOCK)):
+                raise EOFError
+            data = self._stream.decompress(stored, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
 _OPENERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
-    "bzip2": bz2.open,
-    "xz": lzma.open,
+    "bzip2": lambda file: io.BufferedReader(_Streams(file, bz2.BZ2Decompressor)),
+    "xz": lambda file: io.BufferedReader(_Streams(file, lzma.LZMADecompressor)),
 }
 
 

@@ -16,7 +16,12 @@ CHUNK_BYTES = 32 << 20
 
 
 def check_axis(array: StoredArray, axis: int) -> int:
-    """`axis` counted from the front. Raises if the array has no such axis, or no values."""
+    """`axis` counted from the front. Raises if the array cannot be sliced along it."""
+    if array.dtype.hasobject:
+        raise InputError(
+            f"{array.label} holds pickled Python objects, and loading them runs code. Save it with a numeric "
+            "dtype, or write arrays of different lengths with `tarlake.Writer`."
+        )
     rank, shape = len(array.shape), list(array.shape)
     if not rank:
         raise InputError(f"{array.label} is a single value, with no axis to slice. Leave it out (--field).")
@@ -36,6 +41,7 @@ def chunk_length(arrays: list[StoredArray], count: int) -> int:
 
 def chunks(array: StoredArray, axis: int, length: int) -> Iterator[NDArray[Any]]:
     """C-ordered arrays of up to `length` slices along `axis`, which becomes their first."""
+    axis = check_axis(array, axis)
     # In the file's own order, a slice is one run of `width` bytes in each of `rows` rows.
     shape = array.shape[::-1] if array.fortran_order else array.shape
     at = len(shape) - 1 - axis if array.fortran_order else axis

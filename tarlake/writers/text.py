@@ -63,7 +63,8 @@ def write_text(
     else:
         chosen, asset = _inherited_tokenizer(job, tokenizer)
         limit = _inherited_limit(job, limit)
-    if chosen.end_of_text is None and (table := next(filter(is_table, job.sources), None)):
+    table = next(filter(is_table, job.sources), None)
+    if table and chosen.vocab_size and chosen.end_of_text is None:
         raise InputError(
             f"Each row of {table} is to be followed by an end-of-text id, or a newline for char, and this "
             "tokenizer has none. Use another, or convert the table to plain text."

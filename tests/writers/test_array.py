@@ -1,0 +1,165 @@
+import gzip
+import io
+import pickle
+import tracemalloc
+
+import fsspec
+import numpy as np
+import pytest
+
+from tarlake import InputError
+from tarlake.writers import slices
+from tarlake.writers.array import write_array
+from tests.cli.commands import files, info, modules_after, read, records, run
+
+VALUES = np.arange(7 * 3 * 5 * 2, dtype=np.int32).reshape(7, 3, 5, 2)
+
+
+def saved(save, *arrays, **named):
+    file = io.BytesIO()
+    save(file, *arrays, **named)
+    return file.getvalue()
+
+
+FORMS = {
+    "c.npy": saved(np.save, VALUES),
+    "fortran.npy": saved(np.save, np.asfortranarray(VALUES)),
+    "big-endian.npy": saved(np.save, VALUES.astype(">i4")),
+    "stored.npz": saved(np.savez, VALUES),
+    "compressed.npz": saved(np.savez_compressed, x=np.asfortranarray(VALUES)),
+    "c.npy.gz": gzip.compress(saved(np.save, VALUES)),
+}
+
+
+def assert_holds(url, expected, field="array"):
+    stored = [record[f"{field}.npy"] for record in records(url).values()]
+    np.testing.assert_array_equal(np.stack(stored), expected, strict=True)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 300, 1 << 20])
+@pytest.mark.parametrize("name", FORMS)
+def test_records_are_the_slices_along_any_axis_of_any_layout(tmp_path, monkeypatch, name, chunk_bytes):
+    monkeypatch.setattr(slices, "CHUNK_BYTES", chunk_bytes)
+    (tmp_path / name).write_bytes(FORMS[name])
+    for axis in (0, 1, -2, -1):
+        write_array(tmp_path / name, tmp_path / "data", sample_axis=axis, mode="overwrite")
+        assert_holds(tmp_path / "data", np.moveaxis(VALUES, axis, 0))
+
+
+@pytest.mark.parametrize("name", ["c.npy", "compressed.npz"])
+def test_a_source_and_its_dataset_may_be_on_any_store(url, name):
+    filesystem, path = fsspec.core.url_to_fs(f"{url}-{name}")
+    filesystem.pipe_file(path, FORMS[name])
+    run("write", "array", f"{url}-{name}", url, "--field", "frames", "--sample-axis", "-3", "--timed")
+    assert_holds(url, np.moveaxis(VALUES, 1, 0), "frames")
+    summary = info(url)
+    assert (summary["rows"], summary["sequences"], summary["fields"]["frames"]["timed"]) == (21, 3, True)
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([1.5, np.nan], np.float16),
+        np.array([[True], [False]]),
+        np.array(["a", "longer", ""]),
+        np.array(["2020-01-01", "NaT"], "datetime64[D]"),
+        np.array([(1, [2.0, 3.0]), (4, [5.0, 6.0])], [("数", "<i2"), ("b", "<f4", 2)]),
+    ],
+    ids=lambda values: values.dtype.name,
+)
+def test_any_dtype_without_objects_is_kept(tmp_path, values):
+    np.save(tmp_path / "a.npy", values)
+    write_array(tmp_path / "a.npy", tmp_path / "data")
+    assert_holds(tmp_path / "data", values)
+
+
+def test_the_arrays_of_an_npz_are_fields_and_field_picks_among_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "CHUNK_BYTES", 300)
+    source, labels = tmp_path / "a.npz", np.arange(7)
+    np.savez_compressed(source, x=VALUES, y=labels)
+    write_array(source, tmp_path / "all", timed=True)
+    np.savez(source, x=VALUES, y=labels, x_test=VALUES[:2], note=np.array({"a": 1}))
+    run("write", "array", source, tmp_path / "some", "--field", "x", "--field", "y")
+    for url in (tmp_path / "all", tmp_path / "some"):
+        assert_holds(url, VALUES, "x")
+        assert_holds(url, labels, "y")
+    assert [field["timed"] for field in info(tmp_path / "all")["fields"].values()] == [True, False]
+    assert info(tmp_path / "some")["skipped"] == {"other_array": 2}
+
+
+def test_sources_and_appends_are_numbered_on(tmp_path):
+    np.save(tmp_path / "b.npy", VALUES[2:5])
+    np.save(tmp_path / "a.npy", VALUES[:2])
+    assert write_array(tmp_path, tmp_path / "data") == 1
+    assert write_array(tmp_path / "a.npy", tmp_path / "data", mode="append") == 2
+    assert_holds(tmp_path / "data", VALUES[[0, 1, 2, 3, 4, 0, 1]])
+    assert [key[:9] for key in records(tmp_path / "data")] == [f"{number:09d}" for number in range(7)]
+
+
+def test_the_same_values_give_the_same_bytes_from_any_layout(tmp_path):
+    shards = set()
+    for workers, (name, data) in enumerate(FORMS.items(), 1):
+        (tmp_path / name).write_bytes(data)
+        write_array(tmp_path / name, tmp_path / "data", mode="overwrite", workers=workers)
+        shards.add(read(info(tmp_path / "data")["shards"][0]["url"]))
+    assert len(shards) == 1
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"", {}, "is empty"),
+        (FORMS["c.npy"][:-1], {}, "is cut: it has 967 of 968 bytes"),
+        (FORMS["c.npy"][:40], {}, "cut or damaged header"),
+        (FORMS["c.npy"] * 2, {}, "968 bytes after its array"),
+        (FORMS["compressed.npz"][:-30], {}, "cut or damaged"),
+        (flipped(FORMS["stored.npz"], 500), {}, "cut or damaged.*CRC"),
+        (flipped(saved(np.savez, np.zeros((4, 9999))), 99_999), {}, "cut or damaged.*CRC"),
+        (FORMS["c.npy.gz"][:-9], {}, "ends in the middle"),
+        (b"1,2,3\n", {}, "not a NumPy array"),
+        (pickle.dumps(VALUES), {}, "is a pickle"),
+        (saved(np.save, np.array([{}, []], object)), {}, "pickled Python objects"),
+        (saved(np.save, np.zeros((0, 3))), {}, r"is empty: its shape is \[0, 3\]"),
+        (saved(np.save, 3), {}, "single value"),
+        (saved(np.savez), {}, "holds no array"),
+        (saved(np.savez, x=VALUES, y=VALUES[:2]), {}, "'x' has 7, 'y' has 2.*--field"),
+        (saved(np.savez, x=VALUES, y=VALUES), {"field": "z"}, "has no 'z'.*'x', 'y'"),
+        (saved(np.save, VALUES.astype("f4")), {}, "does not fit.*float32, but int32"),
+        (FORMS["c.npy"], {"sample_axis": 4}, "no axis 4"),
+        (saved(np.save, [1, 2]), {"timed": True}, "no axis for time"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_source_is_refused_and_the_dataset_stays_as_it_was(tmp_path, data, options, message):
+    np.save(tmp_path / "good.npy", VALUES)
+    write_array(tmp_path / "good.npy", tmp_path / "data")
+    before = files(tmp_path / "data")
+    (tmp_path / "bad.npy").write_bytes(data)
+    with pytest.raises(InputError, match=rf"bad\.npy.*{message}"):
+        write_array(tmp_path / "bad.npy", tmp_path / "data", mode="append", **options)
+    assert files(tmp_path / "data") == before
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez_compressed)])
+def test_an_array_is_never_loaded_whole(tmp_path, monkeypatch, name, save, axis):
+    monkeypatch.setattr(slices, "CHUNK_BYTES", 1 << 20)
+    save(tmp_path / name, np.zeros((256, 256, 1024), np.uint8))
+    tracemalloc.start()
+    try:
+        write_array(tmp_path / name, tmp_path / "data", sample_axis=axis)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert info(tmp_path / "data")["records"] == 256
+    assert peak < 40 << 20
+
+
+def test_writing_an_array_does_not_import_torch(tmp_path):
+    np.save(tmp_path / "a.npy", VALUES)
+    assert "torch" not in modules_after("write", "array", tmp_path / "a.npy", tmp_path / "data")

@@ -1,0 +1,106 @@
+import os
+import zipfile
+
+import fsspec
+import pytest
+
+from tarlake import InputError, StorageError
+from tarlake.writers.text import write_text
+from tests.cli.commands import characters, info
+
+TREE = {
+    "b.txt": "B",
+    "a.txt": "A",
+    "sub/c.TXT": "C",
+    "sub/deep/d [1].txt": "D",
+    "empty.txt": "",
+    "README.md": "R",
+    ".hidden.txt": "h",
+    ".git/e.txt": "h",
+}
+
+
+@pytest.fixture
+def tree(url):
+    filesystem, root = fsspec.core.url_to_fs(f"{url}-in")
+    for name, text in TREE.items():
+        if "://" not in url:
+            filesystem.makedirs(os.path.dirname(f"{root}/{name}"), exist_ok=True)
+        filesystem.pipe_file(f"{root}/{name}", text.encode())
+    return f"{url}-in"
+
+
+def converted(sources, tmp_path, **options):
+    write_text(sources, tmp_path / "out", tokenizer="char", mode="overwrite", **options)
+    return characters(tmp_path / "out")
+
+
+def test_a_folder_gives_its_text_files_in_order_and_counts_the_rest(tree, tmp_path):
+    assert converted(tree + "/", tmp_path) == "ABCD"
+    assert info(tmp_path / "out")["skipped"] == {"empty_file": 1, "other_file": 1}
+
+
+def test_globs_are_sorted_and_sources_keep_the_order_given(tree, tmp_path):
+    for patterns, expected in [
+        (["*.txt"], "AB"),
+        (["**/*.txt"], "ABD"),
+        (["*"], "RABCD"),
+        (["**"], "RABCD"),
+        ([".h*"], "h"),
+        (["sub/deep/d [1].txt", "b.txt", ".hidden.txt", "README.md", "sub"], "DBhRCD"),
+    ]:
+        assert converted([f"{tree}/{pattern}" for pattern in patterns], tmp_path) == expected, patterns
+
+
+def test_a_source_that_gives_nothing_is_refused(tree, tmp_path):
+    for name, message in [
+        ("absent.txt", "absent.txt does not exist"),
+        ("empty.txt", "empty.txt is empty"),
+        ("*.jsonl", "No file matches"),
+        ("e*", "no file to read"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            converted([f"{tree}/a.txt", f"{tree}/{name}"], tmp_path)
+
+
+def test_a_dataset_inside_the_source_folder_is_not_read(tree):
+    write_text(tree, f"{tree}/data", tokenizer="char")
+    write_text(tree, f"{tree}/data", mode="append")
+    assert characters(f"{tree}/data") == "ABCD" * 2
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/a.txt").write_text("a longer text than the link")
+    (tmp_path / "in/folder").symlink_to(tmp_path / "real")
+    (tmp_path / "in/file.txt").symlink_to(tmp_path / "real/a.txt")
+    (tmp_path / "in/circle").symlink_to(tmp_path / "in")
+    assert converted(tmp_path / "in", tmp_path) == "a longer text than the link" * 2
+    (tmp_path / "in/broken.txt").symlink_to(tmp_path / "absent")
+    with pytest.raises(StorageError, match=r"broken\.txt"):
+        converted(tmp_path / "in", tmp_path)
+
+
+def test_a_file_whose_name_is_not_utf8_is_read(tmp_path):
+    (tmp_path / os.fsdecode(b"caf\xe9.txt")).write_text("text")
+    assert converted(tmp_path, tmp_path) == "text"
+
+
+def test_a_pipe_is_refused_instead_of_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="Save it as a file"):
+        converted(tmp_path / "pipe", tmp_path)
+
+
+def test_a_chained_url_reads_inside_an_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "texts.zip", "w") as archive:
+        archive.writestr("b.txt", "B")
+        archive.writestr("a.txt", "A")
+    assert converted(f"zip://*.txt::{tmp_path}/texts.zip", tmp_path) == "AB"
+
+
+def test_a_source_that_shrinks_while_it_is_read_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("a" * (3 << 20))
+    with pytest.raises(InputError, match="became shorter"):
+        converted(tmp_path / "a.txt", tmp_path, progress=lambda *_: os.truncate(tmp_path / "a.txt", 10))
