@@ -24,6 +24,6 @@ def parse_size(name: str, value: int | float | str) -> int:
 def format_size(size: float) -> str:
     """`1.5 MB` for 1,572,864."""
     power = 0
-    while size >= 1024 and power < len(_UNITS) - 1:
+    while round(size, 1) >= 1024 and power < len(_UNITS) - 1:
         size, power = size / 1024, power + 1
     return f"{size:.1f} {_UNITS[power]}" if power else f"{size:.0f} B"

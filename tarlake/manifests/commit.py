@@ -10,7 +10,7 @@ import msgspec
 
 from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
 from tarlake.manifests import versions
-from tarlake.manifests.model import Commit, File, Manifest, Mode, Sequence, Shard
+from tarlake.manifests.model import Commit, File, Manifest, Mode, Sequence, Shard, Statistics
 from tarlake.manifests.schema import Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.release import RELEASE
@@ -36,9 +36,9 @@ class Change:
     last_sequence: Sequence | None
 
 
-def current(store: Store, mode: Mode) -> Manifest | None:
-    """The version that a write in this mode would follow."""
-    version = versions.latest(store)
+def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
+    """The version that a write in this mode would follow. `taken` exists, even if a listing lags behind."""
+    version = max(versions.latest(store), taken)
     if version and mode == "create":
         raise InputError(
             f"A dataset already exists at {store} (version {version}). Use the mode 'append' to add to it "
@@ -49,10 +49,12 @@ def current(store: Store, mode: Mode) -> Manifest | None:
 
 def commit(store: Store, change: Change) -> Manifest:
     """Make `change` the next version. After any error but `CommitUnknownError`, nothing was committed."""
+    taken = 0
     while True:  # each further turn means that another writer has committed
-        manifest = apply(change, current(store, change.mode))
+        manifest = apply(change, current(store, change.mode, taken))
         if _publish(store, manifest):
             return manifest
+        taken = manifest.version
 
 
 def apply(change: Change, latest: Manifest | None) -> Manifest:
@@ -74,7 +76,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
             check_asset(latest, name, asset.hash)
         check_statistics(latest, change.schema, set(change.moments))
         for name in stats.keys() & latest.stats.keys():
-            stats[name] = Moments.from_stored(latest.stats[name]).merged(change.moments[name]).stored()
+            stats[name] = _merged_statistics(latest, name, change.moments[name])
         last_sequence = last_sequence if shards else latest.last_sequence
         shards, assets, stats = latest.shards + shards, assets | latest.assets, latest.stats | stats
         skipped = dict(Counter(latest.skipped) + Counter(skipped))
@@ -107,9 +109,20 @@ def check_statistics(latest: Manifest, added: Schema, measured: set[str]) -> Non
         if (name in measured) != (name in latest.stats):
             state = "no statistics" if name in measured else "statistics"
             raise InputError(
-                f"Version {latest.version} has {state} for the field {name!r}, so with this append they would "
-                "describe only part of it. Append without `stats`, or overwrite the dataset."
+                f"Version {latest.version} has {state} for the field {name!r}, so with this append they "
+                "would describe only part of it. Append without `stats`, or overwrite the dataset."
             )
+
+
+def _merged_statistics(latest: Manifest, name: str, added: Moments) -> Statistics:
+    before = latest.stats[name]
+    if before.shape != added.count.shape:
+        raise InputError(
+            f"The field {name!r} has statistics of the shape {list(before.shape)} in version "
+            f"{latest.version}, but {list(added.count.shape)} in this append. Keep its last axis the same, "
+            "or use a new name."
+        )
+    return Moments.from_stored(before).merged(added).stored()
 
 
 def _describe(sequence: Sequence | None) -> str:
@@ -154,7 +167,7 @@ def _publish(store: Store, manifest: Manifest) -> bool:
 
 def _unknown(store: Store, manifest: Manifest, cause: object) -> CommitUnknownError:
     return CommitUnknownError(
-        f"It is not known whether version {manifest.version} of {store} was committed. {cause} Before writing "
-        f"again, run `tarlake info {store} --version {manifest.version}`: the write is there if its commit is "
-        f"{manifest.commit.id}."
+        f"It is not known whether version {manifest.version} of {store} was committed. {cause} Before "
+        f"writing again, run `tarlake info {store} --version {manifest.version}`: the write is there if its "
+        f"commit is {manifest.commit.id}."
     )

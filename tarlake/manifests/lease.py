@@ -17,19 +17,22 @@ _RENEWAL_SECONDS = 300
 
 
 class Lease:
-    """Taken on construction, and renewed in the background until `release`."""
+    """Renewed in the background from `take` until `release` or `let_expire`."""
 
     def __init__(self, store: Store, write_id: str) -> None:
         self._store, self._id, self._path = store, write_id, f"{FOLDER}/{write_id}"
         self._renewed = time.time()
         self._lapsed = False
-        write_file(store, self._path, self._content())
-        # Some S3 look-alikes ignore If-None-Match. A file known to exist shows whether this one does.
-        if not store.is_local:
-            with suppress(StorageError):
-                if create_file(store, self._path, self._content()):
-                    warn_not_atomic(store)
         self._released = threading.Event()
+        self._worker: Worker | None = None
+
+    def take(self) -> None:
+        write_file(self._store, self._path, self._content())
+        # Some S3 look-alikes ignore If-None-Match. A file known to exist shows whether this one does.
+        if not self._store.is_local:
+            with suppress(StorageError):
+                if create_file(self._store, self._path, self._content()):
+                    warn_not_atomic(self._store)
         self._worker = Worker("lease", self._keep_fresh, self._released.set)
 
     def has_lapsed(self) -> bool:
@@ -44,8 +47,12 @@ class Lease:
         self.has_lapsed()
         self._renewed = now
 
+    def let_expire(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+
     def release(self) -> None:
-        self._worker.stop()
+        self.let_expire()
         with suppress(StorageError):  # a lease left behind only expires later
             self._store.remove(self._path)
 

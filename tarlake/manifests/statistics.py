@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tarlake.manifests.model import Statistics
 
 _COUNTS = ("count", "nan", "inf")
+_overflow_gives_null = np.errstate(over="ignore", invalid="ignore")  # as JSON writes NaN and infinity
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Moments:
     max: NDArray[Any]
 
     @classmethod
+    @_overflow_gives_null
     def of(cls, array: NDArray[Any], timed: bool) -> "Moments":
         """Of one record's array. The dimensions are its last axis, unless that is time or there is none."""
         shape = array.shape[-1:] if array.ndim > timed else ()
@@ -36,18 +38,20 @@ class Moments:
         return cls(count, nan, len(values) - count - nan, mean, squares, low, high)
 
     @classmethod
+    @_overflow_gives_null
     def from_stored(cls, stored: Statistics) -> "Moments":
         values = as_arrays(stored)
         return cls(
             values["count"],
             values["nan"],
             values["inf"],
-            np.nan_to_num(values["mean"]),
-            np.nan_to_num(values["std"]) ** 2 * values["count"],
+            np.where(values["count"], values["mean"], 0),
+            np.where(values["count"], values["std"] ** 2 * values["count"], 0),
             np.nan_to_num(values["min"], nan=np.inf),
             np.nan_to_num(values["max"], nan=-np.inf),
         )
 
+    @_overflow_gives_null
     def merged(self, other: "Moments") -> "Moments":
         count = self.count + other.count
         shift, share = other.mean - self.mean, other.count / np.maximum(count, 1)
@@ -56,7 +60,7 @@ class Moments:
             self.nan + other.nan,
             self.inf + other.inf,
             self.mean + shift * share,
-            self.squares + other.squares + shift**2 * self.count * share,
+            self.squares + other.squares + (shift * self.count) * (shift * share),
             np.minimum(self.min, other.min),
             np.maximum(self.max, other.max),
         )

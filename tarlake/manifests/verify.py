@@ -54,6 +54,7 @@ def total_bytes(manifest: Manifest) -> int:
 
 
 def _check_file(store: Store, file: File, progress: Callable[[int], None] = lambda size: None) -> Kind | None:
+    done = 0
     try:
         size = store.size(file.path)
         if size != file.size:
@@ -63,8 +64,12 @@ def _check_file(store: Store, file: File, progress: Callable[[int], None] = lamb
             data = store.read_range(file.path, start, min(start + _CHUNK, size))
             hasher.update(data)
             progress(len(data))
+            done += len(data)
     except MissingFileError:
         return "missing"
+    finally:
+        if done < file.size:
+            progress(file.size - done)
     return None if hasher.hexdigest() == file.hash else "altered"
 
 

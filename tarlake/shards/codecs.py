@@ -25,6 +25,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(["json", "jsn"], JSON),
     **dict.fromkeys(["mp", "msg"], MSGPACK),
 }
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 _INT64 = range(-(2**63), 2**63)
 
 DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -62,7 +63,7 @@ def codec_of(extension: str, timed: bool) -> str:
 
 
 def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
-    """A function from a value to its payload. Its `InputError` goes on from "The field ...", without a stop."""
+    """A function from a value to its payload. Its `InputError` completes "The field ..."."""
     suffix = codec_suffix(extension)
 
     def encode_value(value: Any) -> Encoded:
@@ -74,7 +75,7 @@ def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
     encode = {NPY: _encode_array, FRAMES: encode_frames}.get(codec, encode_value)
 
     def encode_and_compress(value: Any) -> Encoded:
-        if isinstance(value, bytes) and value.startswith(b"\x1f\x8b"):
+        if isinstance(value, bytes | bytearray | memoryview) and bytes(value).startswith(_GZIP_MAGIC):
             raise InputError("is compressed already, and would be again. Pass the value before compression")
         plain, file = encode(value), io.BytesIO()
         with gzip.GzipFile(fileobj=file, mode="wb", mtime=0, compresslevel=6) as compressed:
@@ -91,14 +92,14 @@ def decoder(extension: str, codec: str) -> Callable[[bytes], Any]:
 
 
 def _encode_array(value: Any) -> Encoded:
-    ready = type(value) is np.ndarray and value.flags.c_contiguous and value.dtype.isbuiltin == 1
-    array = value if ready and not value.dtype.hasobject else npy.as_array(value)
+    array = value if type(value) is np.ndarray and value.dtype in npy.NUMBERS else npy.as_array(value)
     dtype, shape = array.dtype, array.shape
     return Encoded(npy.header(dtype, shape), npy.values(array), dtype, shape, None, array)
 
 
 def _encode_frames(value: Any, suffix: str) -> Encoded:
-    if isinstance(value, bytes | str) or not hasattr(value, "__len__") or not len(value):
+    has_axis = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+    if not has_axis or not len(value):
         raise InputError("is timed. Pass an array [T, H, W, C], or a list with at least one frame")
     files = [pictures.encode(frame, suffix) for frame in value]
     kinds = {pictures.describe(file, suffix) for file in files}

@@ -47,7 +47,11 @@ def check_key(key: object, longest_extension: int) -> None:
 
 def split_field(label: object) -> tuple[str, str]:
     """A field's name and its members' extension: `Left.JPG` gives `Left` and `left.jpg`."""
-    if not isinstance(label, str) or not _EXTENSION.fullmatch(label) or len(label.encode()) > _MAX_EXTENSION:
+    if (
+        not isinstance(label, str)
+        or not _EXTENSION.fullmatch(label)
+        or len(label.lower().encode()) > _MAX_EXTENSION
+    ):
         raise InputError(
             f"{label!r} cannot name a field. Use up to {_MAX_EXTENSION} letters, digits, '_', '-' and "
             "inner dots, ending in the codec's suffix, as in 'frames.npy' or 'txt'."
@@ -67,7 +71,12 @@ def split_field(label: object) -> tuple[str, str]:
             "Use a suffix such as '.txt.gz', or '.bin' to keep the bytes as they are."
         )
     stem = label[:-3] if extension.endswith(".gz") else label
-    return stem.rpartition(".")[0] or stem, extension
+    return plain_text(stem.rpartition(".")[0] or stem), extension
+
+
+def plain_text(text: str) -> str:
+    """The characters of a subclass of str, such as NumPy's or an enum, which may encode otherwise."""
+    return str.__str__(text)
 
 
 def codec_suffix(extension: str) -> str:

@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 
+NUMBERS = frozenset(np.dtype("<" + code) for code in "?bBhHiIqQefdFD")  # these need no conversion
+
 _MAGIC = b"\x93NUMPY\x01\x00"
 _ALIGNMENT = 64
+_DEFINED_ELSEWHERE = 2  # `isbuiltin` of a dtype that another package adds, such as bfloat16
 _MAX_HEADER_BYTES = 10_000  # `numpy.load` refuses a longer one
 
 
@@ -20,16 +23,25 @@ def as_array(value: Any) -> NDArray[Any]:
     if np.ma.isMaskedArray(value):
         raise InputError("is a masked array, whose mask would be lost. Store the mask as a field of its own")
     try:
-        if isinstance(value, bytes):
-            value = np.lib.format.read_array(io.BytesIO(value), allow_pickle=False)
+        if isinstance(value, bytes | bytearray | memoryview):
+            value = _from_file(io.BytesIO(value))
         elif hasattr(value, "detach"):
             value = value.detach().cpu().numpy()
         array = np.asarray(value, order="C")
-    except (TypeError, ValueError, EOFError) as error:
+    except Exception as error:  # torch, NumPy's header parser and `__array__` each have their own
         raise InputError(f"cannot be made an array ({error}). Pass a NumPy array") from None
     if array.dtype.hasobject or not array.dtype.itemsize:
         raise InputError("holds Python objects, which need pickle. Pass numbers, or store it as '.json'")
+    if array.dtype.isbuiltin == _DEFINED_ELSEWHERE:
+        raise InputError(f"is {array.dtype}, which an '.npy' cannot name. Convert it, or view it as integers")
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def _from_file(file: io.BytesIO) -> NDArray[Any]:
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):
+        raise ValueError("more bytes follow the array in this .npy file")
+    return array
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
@@ -53,5 +65,5 @@ def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def values(array: NDArray[Any]) -> bytes | memoryview:
-    """The bytes of a C-ordered array. A large one is not copied."""
-    return array.tobytes() if array.nbytes <= 16 << 10 else array.reshape(-1).view(np.uint8).data
+    """The bytes of an array in C order. A large one that lies so in memory is not copied."""
+    return array.tobytes() if array.nbytes <= 16 << 10 else array.ravel().view(np.uint8).data

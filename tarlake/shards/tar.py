@@ -10,20 +10,20 @@ _NAME_BYTES = 100
 _FILE, _PAX = b"0", b"x"
 _MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
 _MTIME = b"00000000000\0"
-_CHECKSUM_AS_SPACES = 8 * ord(" ")
+_AFTER_KIND = bytes(100) + b"ustar\x0000" + bytes(247)  # no link, the magic, and no names or devices
+_FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _AFTER_KIND)  # the checksum counts as spaces
 
 
 @lru_cache(maxsize=4096)
-def _template(size: int, kind: bytes) -> tuple[bytes, int]:
-    """A header with slots for the name and the checksum, and the sum of its other bytes."""
-    before = b"%b%011o\0%b" % (_MODE_AND_OWNER, size, _MTIME)
-    after = (kind + bytes(100) + b"ustar\x0000").ljust(BLOCK - _NAME_BYTES - len(before) - 8, b"\0")
-    return b"%b" + before + b"%06o\0 " + after, sum(before) + sum(after) + _CHECKSUM_AS_SPACES
+def _after_name(size: int, name_sum: int, kind: bytes) -> bytes:
+    """The rest of a header. Its checksum needs only the sum of the name's bytes, which many names share."""
+    size_digits = b"%011o\0" % size
+    total = _FIXED_SUM + name_sum + sum(size_digits) + kind[0]
+    return b"%b%b%b%06o\0 %b%b" % (_MODE_AND_OWNER, size_digits, _MTIME, total, kind, _AFTER_KIND)
 
 
 def _block(name: bytes, size: int, kind: bytes) -> bytes:
-    template, rest = _template(size, kind)
-    return template % (name.ljust(_NAME_BYTES, b"\0"), rest + sum(name))
+    return name.ljust(_NAME_BYTES, b"\0") + _after_name(size, sum(name), kind)
 
 
 def header(name: str, size: int) -> bytes:

@@ -6,7 +6,7 @@ import os
 import uuid
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any
+from typing import Any, BinaryIO
 
 from tarlake.storage.failures import explained, http_status
 from tarlake.storage.store import Store
@@ -15,6 +15,7 @@ log = logging.getLogger("tarlake")
 
 _UPLOAD_PART_BYTES = 32 << 20
 _SINGLE_PUT_BYTES = 1 << 30  # a multipart upload is not a dependable conditional write
+_FOLDER_RETRIES = 3
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
@@ -27,8 +28,7 @@ class Output:
         self._file: Any
         with explained("write", self._url):
             if self._local:
-                _make_folder(os.path.dirname(self._url))
-                self._file = open(self._url, "wb")  # noqa: SIM115 - `finish` or `abandon` closes it
+                self._file = _open_local(self._url)
             else:
                 filesystem, name = store.resolve(path)
                 _make_remote_folder(store, filesystem, name)
@@ -129,6 +129,18 @@ def warn_not_atomic(store: Store) -> None:
         "can lose each other's records. Run one writer at a time there.",
         store,
     )
+
+
+def _open_local(path: str) -> BinaryIO:
+    def attempt() -> BinaryIO:
+        _make_folder(os.path.dirname(path))
+        return open(path, "wb")
+
+    # A writer that gives up removes the empty folders of a new dataset, perhaps between these two steps.
+    for _ in range(_FOLDER_RETRIES):
+        with suppress(FileNotFoundError):
+            return attempt()
+    return attempt()
 
 
 def _make_folder(folder: str) -> None:

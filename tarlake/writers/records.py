@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -22,6 +24,7 @@ _REMEMBERED_FORMS = 10_000
 class Slot:
     """How one of a record's fields is stored."""
 
+    label: str  # as in the arguments of `Writer.write`
     name: str
     extension: str
     codec: str
@@ -31,8 +34,8 @@ class Slot:
 
 class Record(msgspec.Struct, gc=False):
     key: str
-    slots: tuple[Slot, ...]
-    payloads: list[Encoded]
+    members: list[tuple[Slot, bytes, Encoded, int]]  # each with its tar header and its payload's size
+    size: int  # the bytes that it takes in a tar
     rows: int
     metadata: dict[str, MetaValue] | None
     sequence: Sequence | None
@@ -43,11 +46,20 @@ class Intake:
     """Turns arguments into `Record`s. One that is refused leaves no trace, so the write can go on.
 
     `base` is the schema that the records must fit, and `schema` is that of the accepted records alone.
+    `check_first` may refuse the first record by its sequence, which is then kept in `continued`.
     """
 
-    def __init__(self, base: Schema, timed: Collection[str], measured: Collection[str]) -> None:
+    def __init__(
+        self,
+        base: Schema,
+        timed: Collection[str],
+        measured: Collection[str],
+        check_first: Callable[[Sequence | None], None] | None = None,
+    ) -> None:
         self.schema = Schema()
         self.sequence: Sequence | None = None
+        self.continued: Sequence | None = None
+        self._check_first = check_first
         self._base, self._timed, self._measured = base, timed, measured
         self._layouts: dict[tuple[str, ...], tuple[tuple[Slot, ...], int]] = {}
         # The forms (names, dtypes and shapes) that the schema is known to cover already.
@@ -61,28 +73,38 @@ class Intake:
         slots, longest = self._layouts.get(labels) or self._lay_out(labels)
         names.check_key(key, longest)
         try:
-            payloads, rows = [], None
-            form: list[Any] = [labels]
-            for slot, value in zip(slots, fields.values()):
+            members, total, rows = [], 0, None
+            form: tuple[Any, ...] = (labels,)
+            for slot in slots:
                 try:
-                    payload = slot.encode(value)
+                    payload = slot.encode(fields[slot.label])
                 except InputError as error:
                     raise InputError(f"The field {slot.name!r} {error}.") from None
-                if len(payload.body) >= tar.MAX_MEMBER_BYTES - tar.BLOCK:
+                size = len(payload.head) + len(payload.body)
+                if size > tar.MAX_MEMBER_BYTES:
                     raise InputError(f"The field {slot.name!r} is 8 GB or more. Split it over a sequence.")
                 if slot.timed:
                     rows = _rows(slot, payload, rows)
-                payloads.append(payload)
+                header = tar.header(f"{key}.{slot.extension}", size)
+                members.append((slot, header, payload, size))
+                total += len(header) + size + -size % tar.BLOCK
                 form += (payload.dtype, payload.shape)
-            metadata = None if meta is None else _plain_metadata(meta, form)
+            metadata = None
+            if meta is not None:
+                metadata, meta_form = _plain_metadata(meta)
+                form += meta_form
             belongs = None if sequence is None else self._sequence(sequence, slots, metadata or {})
-            if tuple(form) not in self._forms:
-                self._learn(tuple(form), slots, payloads, metadata or {})
+            if self._check_first is not None:
+                self._check_first(belongs)
+            if form not in self._forms:
+                self._learn(form, [(slot, payload) for slot, _, payload, _ in members], metadata or {})
         except InputError as error:
             raise InputError(f"Cannot write the record {key!r}. {error}") from None
+        if self._check_first is not None:
+            self.continued, self._check_first = belongs, None
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
-        return Record(key, slots, payloads, rows or 0, metadata, belongs, continues)
+        return Record(key, members, total, rows or 0, metadata, belongs, continues)
 
     def _lay_out(self, labels: tuple[str, ...]) -> tuple[tuple[Slot, ...], int]:
         if not labels:
@@ -94,23 +116,28 @@ class Intake:
                 raise name_clash(name, slots[name].extension, extension)
             timed = name in self._timed or (name in self._base and self._base[name].timed)
             codec = codecs.codec_of(extension, timed)
-            slots[name] = Slot(name, extension, codec, timed, codecs.encoder(extension, codec))
+            slots[name] = Slot(label, name, extension, codec, timed, codecs.encoder(extension, codec))
         layout = tuple(slots.values()), max(len(slot.extension.encode()) for slot in slots.values())
+        if len(self._layouts) >= _REMEMBERED_FORMS:
+            self._layouts.clear()
         self._layouts[labels] = layout
         return layout
 
     def _sequence(self, name: Any, slots: tuple[Slot, ...], metadata: dict[str, MetaValue]) -> Sequence:
         if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
             raise InputError(f"Its sequence is {name!r}. Name a sequence with text or a whole number.")
-        values = {column: value for column, value in metadata.items() if value is not None}
-        new = Sequence(_text(str(name), "Its sequence"), tuple(sorted(slot.name for slot in slots)), values)
+        values: dict[str, MetaValue] = {
+            column: value for column, value in metadata.items() if value is not None
+        }
+        text = _text(name, "Its sequence") if isinstance(name, str) else str(int(name))
+        new = Sequence(text, tuple(sorted(slot.name for slot in slots)), values)
         old = self.sequence
         if old is None or old.name != new.name:
             return new
         if old.fields != new.fields:
             raise InputError(
-                f"It has the fields {list(new.fields)}, but the sequence {old.name!r} has {list(old.fields)}. "
-                "Give every record of a sequence the same fields."
+                f"It has the fields {list(new.fields)}, but the sequence {old.name!r} has "
+                f"{list(old.fields)}. Give every record of a sequence the same fields."
             )
         for column in old.metadata | values:
             before, now = old.metadata.get(column), values.get(column)
@@ -122,17 +149,13 @@ class Intake:
         return old
 
     def _learn(
-        self,
-        form: tuple[Any, ...],
-        slots: tuple[Slot, ...],
-        payloads: list[Encoded],
-        meta: dict[str, MetaValue],
+        self, form: tuple[Any, ...], payloads: list[tuple[Slot, Encoded]], meta: dict[str, MetaValue]
     ) -> None:
         fields = {}
-        for slot, payload in zip(slots, payloads):
+        for slot, payload in payloads:
             dtype = None if payload.dtype is None else npy.dtype_name(payload.dtype)
             fields[slot.name] = Field(slot.extension, slot.codec, dtype, payload.shape, slot.timed)
-        columns = {_column_name(name): _column(value) for name, value in meta.items()}
+        columns = {name: _column(value) for name, value in meta.items()}
         schema = self.schema.followed_by(Schema(fields, columns), may_widen=True)
         whole = self._base.followed_by(schema)
         huge = self._huge_columns | {name for name, value in meta.items() if _is_huge(value)}
@@ -141,7 +164,7 @@ class Intake:
                 raise InputError(
                     f"The metadata {name!r} mixes floats with integers too large for float64. Use one type."
                 )
-        for slot, payload in zip(slots, payloads):
+        for slot, payload in payloads:
             if slot.name in self._measured:
                 _check_measurable(slot.name, whole[slot.name], payload)
         if len(self._forms) >= _REMEMBERED_FORMS:
@@ -166,20 +189,22 @@ def _check_measurable(name: str, field: Field, payload: Encoded) -> None:
     last_varies = len(shape) > field.timed and shape[-1] is None
     if payload.array is None or payload.array.dtype.kind not in "biuf" or last_varies:
         raise InputError(
-            f"The field {name!r} cannot have statistics, which need an '.npy' of real numbers whose last axis "
-            "has a fixed size. Take it out of `stats`."
+            f"The field {name!r} cannot have statistics, which need an '.npy' of real numbers whose last "
+            "axis has a fixed size. Take it out of `stats`."
         )
 
 
-def _plain_metadata(meta: Any, form: list[Any]) -> dict[str, MetaValue]:
-    """A copy with Python's own scalars. Adds what the schema depends on to `form`."""
+def _plain_metadata(meta: Any) -> tuple[dict[str, MetaValue], tuple[Any, ...]]:
+    """A copy with Python's own scalars, and all of it that the schema depends on."""
     if type(meta) is not dict and not isinstance(meta, Mapping):
         raise InputError("Its metadata must be a dict, such as {'label': 3}.")
     plain = {}
-    for name, given in meta.items():
-        value = given.item() if getattr(given, "ndim", None) == 0 else given
+    form: tuple[Any, ...] = ()
+    for label, given in meta.items():
+        name = _column_name(label)
+        value = given if given is None or type(given) in _COLUMN_TYPES else _scalar(given)
         if isinstance(value, str):
-            value = _text(str.__str__(value), f"The metadata {name!r}")
+            value = _text(value, f"The metadata {name!r}")
         elif value is not None and (type(value) not in _COLUMN_TYPES or _is_huge(value, 2**63)):
             raise InputError(
                 f"The metadata {name!r} is {given!r:.80}, but metadata is a bool, a 64-bit integer, a float, "
@@ -187,7 +212,17 @@ def _plain_metadata(meta: Any, form: list[Any]) -> dict[str, MetaValue]:
             )
         plain[name] = value
         form += (name, type(value), _is_huge(value))
-    return plain
+    return plain, form
+
+
+def _scalar(given: Any) -> Any:
+    """The value in an enum, or in a scalar of NumPy or torch. Anything else comes back as it is."""
+    if isinstance(given, Enum):
+        return given.value
+    # `item` would turn a time into a count of unknown units, and a masked value into 0.
+    if isinstance(given, np.ndarray | np.generic) and (given.dtype.kind in "mM" or np.ma.is_masked(given)):
+        return given
+    return given.item() if getattr(given, "ndim", None) == 0 else given
 
 
 def _is_huge(value: MetaValue, limit: int = _EXACT_IN_FLOAT) -> bool:
@@ -199,9 +234,10 @@ def _text(value: str, what: str) -> str:
         value.isascii() or value.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{what} is not valid Unicode ({error.reason}). Repair the text.") from None
-    return value
+    return names.plain_text(value)
 
 
+@lru_cache(maxsize=1024)
 def _column_name(name: object) -> str:
     if not isinstance(name, str) or not name or name in ("key", "sequence") or name.startswith("__"):
         raise InputError(

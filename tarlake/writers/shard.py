@@ -4,7 +4,7 @@ from tarlake.manifests.index_builder import IndexBuilder, Members
 from tarlake.manifests.model import Shard
 from tarlake.manifests.schema import Schema
 from tarlake.shards import tar
-from tarlake.shards.checksums import FileHasher, piece_checksums
+from tarlake.shards.checksums import PIECE, FileHasher, piece_checksums
 from tarlake.storage.outputs import Output, write_file
 from tarlake.storage.store import Store
 from tarlake.writers.records import Record
@@ -25,27 +25,21 @@ class ShardWriter:
 
     def add(self, record: Record) -> bool:
         """Add the record, unless that would take a shard that is not empty past its limit."""
-        key, index, offset = record.key, self.index, self._size
+        index = self.index
         number = len(index.rows)
-        headers = []
-        for slot, payload in zip(record.slots, record.payloads):
-            size = len(payload.head) + len(payload.body)
-            headers.append(header := tar.header(f"{key}.{slot.extension}", size))
-            offset += len(header) + size + -size % tar.BLOCK
-        if offset > self._room and number:
+        if self._size + record.size > self._room and number:
             return False
 
-        for slot, payload, header in zip(record.slots, record.payloads, headers):
+        for slot, header, payload, size in record.members:
             head, body = payload.head, payload.body
-            size = len(head) + len(body)
             members = index.members.get(slot.name) or index.members.setdefault(slot.name, Members())
-            members.places.extend((number, self._size + len(header), size))
-            members.checksums.extend(piece_checksums(head, body))
+            members.places += (number, self._size + len(header), size)
+            members.checksums += piece_checksums(head, body)
             if payload.shape is not None:
                 members.shapes.append(payload.shape)
             if payload.frame_ends is not None:
                 members.frame_ends.append(payload.frame_ends)
-            if isinstance(body, bytes):
+            if size <= PIECE:
                 self._append(b"".join((header, head, body, tar.padding(size))))
             else:
                 for part in (header + head, body, tar.padding(size)):
@@ -57,7 +51,7 @@ class ShardWriter:
             index.sequence_starts.append(number)
         if record.metadata:
             index.metadata[number] = record.metadata
-        index.keys[key] = record.sequence.name if record.sequence else None
+        index.keys[record.key] = record.sequence.name if record.sequence else None
         index.rows.append(record.rows)
         return True
 

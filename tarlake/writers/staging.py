@@ -26,7 +26,12 @@ class Staging:
         self._paths: list[str] = []
         self._folder_was_there = not store.is_local or os.path.exists(store.url)
         self.open_shard = self._next_shard()
-        self._lease = lease.Lease(store, self.id)
+        self.lease = lease.Lease(store, self.id)
+        try:
+            self.lease.take()
+        except BaseException:
+            self._leave()
+            raise
 
     def add_record(self, record: Record, schema: Schema) -> None:
         if not self.open_shard.add(record):
@@ -44,17 +49,12 @@ class Staging:
         if self.open_shard.index.rows:
             self.shards.append(self.open_shard.finish(schema))
         files: list[File] = [*self.shards, *(shard.index for shard in self.shards), *self.assets.values()]
-        if self._lease.has_lapsed():
-            self._lease.renew()
+        if self.lease.has_lapsed():
+            self.lease.renew()
             for file in files:
                 self._check_still_there(file)
         for folder in {file.path.partition("/")[0] for file in files}:
             sync_folder(self._store, folder)
-
-    def release(self) -> None:
-        """End the write and keep its files."""
-        self.open_shard.abandon()
-        self._lease.release()
 
     def discard(self) -> None:
         """End the write and remove its files, as far as the store allows. The rest are harmless orphans."""
@@ -63,7 +63,10 @@ class Staging:
             for path in self._paths:
                 with suppress(MissingFileError):
                     self._store.remove(path)
-        self._lease.release()
+        self._leave()
+
+    def _leave(self) -> None:
+        self.lease.release()
         if not self._folder_was_there:
             with suppress(OSError):  # another writer is at work here
                 for folder in _FOLDERS:

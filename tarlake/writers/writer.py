@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, get_args
 
@@ -14,10 +15,11 @@ import msgspec
 
 from tarlake.errors import CommitUnknownError, InputError, TarlakeError, listing, whole_number
 from tarlake.manifests import commit
-from tarlake.manifests.model import Mode, Sequence
+from tarlake.manifests.model import Manifest, Mode, Sequence
 from tarlake.manifests.schema import Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.shards.checksums import file_hash
+from tarlake.shards.names import plain_text
 from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
 from tarlake.writers.records import Intake, Record
@@ -26,6 +28,13 @@ from tarlake.writers.staging import Staging
 log = logging.getLogger("tarlake")
 
 DEFAULT_SHARD_SIZE = 256 << 20
+
+# How a write ended, in the words of the error for a later call.
+_COMMITTED = "is committed"
+_ABORTED = "was abandoned, and committed nothing"
+_FAILED = "failed, and committed nothing"
+_IN_DOUBT = "was cut off during its commit, which may have taken effect"
+_INHERITED = "belongs to the process that opened it"
 
 
 class Writer:
@@ -78,15 +87,20 @@ class Writer:
         if self._base is not None:
             self._measured.update(self._base.stats)
             commit.check_statistics(self._base, self._base.schema, self._measured)
-        self._intake = Intake(self._base.schema if self._base else Schema(), self._timed, self._measured)
-        self._must_continue = continue_sequence and mode == "append"
-        self._continued: Sequence | None = None
+        continues = continue_sequence and mode == "append"
+        self._intake = Intake(
+            self._base.schema if self._base else Schema(),
+            self._timed,
+            self._measured,
+            partial(_check_continuation, self._base) if continues else None,
+        )
         self._moments: dict[str, Moments] = {}
         self._skipped: Counter[str] = Counter()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._staging = Staging(self._store, size)
-        self._open = True
-        self._forgotten = weakref.finalize(self, _give_up, self._staging, self._store, os.getpid())
+        self._ended: str | None = None
+        self._forgotten = weakref.finalize(self, _give_up, self._staging, self._store)
+        _writers.add(self)
 
     def write(
         self,
@@ -108,74 +122,85 @@ class Writer:
             StorageError: The write has ended, and nothing was committed.
         """
         with self._lock:
-            if not self._open:
+            if self._ended:
                 raise self._closed()
-            if isinstance(key, str) and key in self._staging.open_shard.index.keys:
-                raise InputError(f"The key {key!r} was written already. Give each record its own key.")
+            if isinstance(key, str):
+                if type(key) is not str:
+                    key = plain_text(key)
+                if key in self._staging.open_shard.index.keys:
+                    raise InputError(f"The key {key!r} was written already. Give each record its own key.")
             record = self._intake.accept(key, fields, meta, sequence)
             try:
-                if self._must_continue:
-                    self._continue(record)
                 self._staging.add_record(record, self._intake.schema)
                 if self._measured:
                     self._measure(record)
             except BaseException:
-                self.abort()  # the shard may hold half a record
+                self._discard(_FAILED)  # the shard may hold half a record
                 raise
 
     def add_asset(self, name: str, data: bytes) -> None:
         """Store a file with this version, such as a vocabulary. An append cannot change one."""
-        if not self._open:
-            raise self._closed()
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
             raise InputError(
                 f"{name!r} cannot name an asset. Use up to 100 letters, digits, '_', '-' and '.'."
             )
         if not isinstance(data, bytes):
             raise InputError(f"The asset {name!r} is {type(data).__name__}. Pass bytes.")
-        if name in self._staging.assets:
-            raise InputError(f"The asset {name!r} was added already. Give each its own name.")
-        if self._base is not None and name in self._base.assets:
-            commit.check_asset(self._base, name, file_hash(data))
-            self._staging.assets[name] = self._base.assets[name]
-        else:
-            self._staging.add_asset(name, data)
+        name = plain_text(name)
+        with self._lock:
+            if self._ended:
+                raise self._closed()
+            if name in self._staging.assets:
+                raise InputError(f"The asset {name!r} was added already. Give each its own name.")
+            if self._base is not None and name in self._base.assets:
+                commit.check_asset(self._base, name, file_hash(data))
+                self._staging.assets[name] = self._base.assets[name]
+                return
+            try:
+                self._staging.add_asset(name, data)
+            except BaseException:
+                self._discard(_FAILED)  # or the records could be committed without what they depend on
+                raise
 
     def skip(self, reason: str, count: int = 1) -> None:
         """Count input that was left out. The version keeps the counts, and `tarlake info` shows them."""
-        if whole_number("count", count, 0):
-            self._skipped[str(reason)] += int(count)
+        with self._lock:
+            if self._ended:
+                raise self._closed()
+            if number := whole_number("count", count, 0):
+                self._skipped[str(reason).encode(errors="backslashreplace").decode()] += number
 
     def close(self) -> None:
         """Commit, as the end of the `with` block does. A write that kept nothing is an error."""
-        if self.version is not None:
-            return
-        if not self._open:
-            raise self._closed()
-        try:
-            self._staging.finish(self._intake.schema)
-            change = self._change()
-        except BaseException:
-            self.abort()
-            raise
-        end = self._staging.release  # after an interruption the manifest may exist, and need the files
-        try:
-            self.version = commit.commit(self._store, change).version
-        except TarlakeError as error:
-            if not isinstance(error, CommitUnknownError):
-                end = self._staging.discard
-            raise
-        finally:
-            self._open = False
-            self._forgotten.detach()
-            end()
+        with self._lock:
+            if self._ended == _COMMITTED:
+                return
+            if self._ended:
+                raise self._closed()
+            try:
+                self._staging.finish(self._intake.schema)
+                change = self._change()
+            except BaseException:
+                self._discard(_FAILED)
+                raise
+            try:
+                self.version = commit.commit(self._store, change).version
+            except BaseException as error:
+                if isinstance(error, TarlakeError) and not isinstance(error, CommitUnknownError):
+                    self._discard(_FAILED)
+                else:
+                    # The manifest may exist or yet arrive, so the files stay, and their lease with them.
+                    self._end(_IN_DOUBT)
+                    self._staging.lease.let_expire()
+                raise
+            self._end(_COMMITTED)
+            self._staging.lease.release()
 
     def abort(self) -> None:
         """Commit nothing, and remove what was written."""
-        if self._open:
-            self._open = False
-            self._forgotten.detach()
-            self._staging.discard()
+        with self._lock:
+            if not self._ended:
+                self._discard(_ABORTED)
 
     def __enter__(self) -> Self:
         return self
@@ -183,22 +208,21 @@ class Writer:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if error is None:
-            self.close()
-        else:
+        if error is not None:
             self.abort()
+        elif self._ended != _ABORTED:
+            self.close()
 
-    def _continue(self, first: Record) -> None:
-        if first.sequence is None:
-            raise InputError(
-                f"continue_sequence is set, but {first.key!r} has no sequence. Pass `sequence=`."
-            )
-        if self._base is not None:
-            commit.check_continuation(self._base, first.sequence)
-        self._continued, self._must_continue = first.sequence, False
+    def _end(self, how: str) -> None:
+        self._ended = how
+        self._forgotten.detach()
+
+    def _discard(self, how: str) -> None:
+        self._end(how)
+        self._staging.discard()
 
     def _measure(self, record: Record) -> None:
-        for slot, payload in zip(record.slots, record.payloads):
+        for slot, _, payload, _ in record.members:
             if slot.name in self._measured and payload.array is not None:
                 new, old = Moments.of(payload.array, slot.timed), self._moments.get(slot.name)
                 self._moments[slot.name] = new if old is None else old.merged(new)
@@ -223,22 +247,42 @@ class Writer:
             self._moments,
             dict(self._skipped),
             self._provenance,
-            self._continued,
+            self._intake.continued,
             self._intake.sequence,
         )
 
     def _closed(self) -> InputError:
-        state = "was abandoned, and committed nothing" if self.version is None else "is committed"
-        return InputError(f"This write to {self._store} {state}. Open a new Writer.")
+        return InputError(f"This write to {self._store} {self._ended}. Open a new Writer.")
+
+
+_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    """A forked child shares the open shard with its parent, and must neither write to it nor remove it."""
+    for writer in _writers:
+        writer._lock = threading.RLock()
+        writer._end(writer._ended or _INHERITED)
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def _names(names: Iterable[str]) -> set[str]:
     """Field names, which may be given with their codec's suffix as in `write`."""
-    given = [names] if isinstance(names, str) else names
-    return {re.sub(r"(?i)\.(npy|jpe?g|png)$", "", str(name)) for name in given}
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in given):
+        raise InputError(f"`timed` and `stats` take the names of fields, as in ['frames'], not {names!r}.")
+    return {re.sub(r"(?i)\.(npy|jpe?g|png)(\.gz)?$", "", plain_text(name)) for name in given}
 
 
-def _give_up(staging: Staging, store: Store, owner: int) -> None:
-    if os.getpid() == owner:
-        log.warning("A Writer of %s was never closed, so nothing was committed. Use it in `with`.", store)
-        staging.discard()
+def _check_continuation(base: Manifest | None, first: Sequence | None) -> None:
+    if first is None:
+        raise InputError("continue_sequence is set, but it has no sequence. Pass `sequence=`.")
+    if base is not None:
+        commit.check_continuation(base, first)
+
+
+def _give_up(staging: Staging, store: Store) -> None:
+    log.warning("A Writer of %s was never closed, so nothing was committed. Use it in `with`.", store)
+    staging.discard()

@@ -1,0 +1,53 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from tarlake import DamageError, Writer
+from tarlake.manifests import index, versions
+from tarlake.storage.store import Store
+from tests.support import stored
+
+
+@pytest.fixture(scope="module", params=[1, 40], ids=["read whole", "read by row group"])
+def folder(request, tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("index"), np.random.default_rng(0)
+    with Writer(folder, timed=["a.b"]) as writer:
+        for number in range(9000):
+            writer.write(
+                str(number), {"a.b.npy": np.zeros(number % 3)}, {"m.n": random.bytes(request.param).hex()}
+            )
+    assert (stored.manifest(folder)["shards"][0]["index"]["size"] > 256 << 10) == (request.param > 1)
+    return folder
+
+
+def opened(folder):
+    store = Store.at(folder)
+    return index.Index.open(store, versions.load(store).shards[0].index)
+
+
+def test_each_row_group_holds_its_slice_of_the_file(folder):
+    table, ours = stored.index(folder, stored.manifest(folder)["shards"][0]), opened(folder)
+    assert ours.first_records.tolist() == [0, 4096, 8192, 9000]
+    assert ours.first_rows.tolist() == [sum(n % 3 for n in range(stop)) for stop in ours.first_records]
+    for number in range(3):
+        columns = ours.read_group(number, [*table.column_names, "absent"])
+        expected = table.slice(number * 4096, 4096).to_pydict()
+        assert {name: column.to_pylist() for name, column in columns.items()} == expected
+    shapes = ours.read_group(2, ["__shape.a.b"])["__shape.a.b"]
+    assert index.numbers(shapes.values).tolist() == [number % 3 for number in range(8192, 9000)]
+    assert index.list_starts(shapes).tolist() == list(range(809))
+
+
+def test_a_changed_byte_anywhere_that_is_read_is_noticed(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.tar"))
+    (path,) = (tmp_path / "_index").iterdir()
+    whole = path.read_bytes()
+    edges = [at for group in opened(folder).groups for at in (group.offset, group.offset + group.size - 1)]
+    for at in [*edges, edges[-1] + 1, len(whole) - 1]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(DamageError, match=f"{path.name} is damaged"):
+            [opened(tmp_path).read_group(number, ["key"]) for number in range(3)]
+    path.unlink()
+    with pytest.raises(DamageError, match=f"{path.name} is missing"):
+        opened(tmp_path)
