@@ -1,0 +1,97 @@
+"""A reader made from docs/format.md alone, for datasets on disk. It imports nothing of tarlake."""
+
+import ast
+import gzip
+import io
+import json
+import math
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+PIECE = 65536
+DECODERS = {"text": bytes.decode, "int": int, "json": json.loads, "msgpack": msgspec.msgpack.decode}
+
+
+def read_manifest(root, version=None):
+    if version is None:
+        version = max(int(path.stem) for path in Path(root).glob("_manifests/" + "[0-9]" * 8 + ".json"))
+    data = Path(root, f"_manifests/{version:08d}.json").read_bytes()
+    opening = re.match(rb'\{"format_version":1,"checksum":"(\w{32})",', data)
+    assert xxh3_128_hexdigest(data[opening.end() :]) == opening[1].decode()
+    manifest = json.loads(data)
+    assert not manifest.get("expired")
+    assert manifest["version"] == version
+    return manifest
+
+
+def read_file(root, file):
+    data = Path(root, file["path"]).read_bytes()
+    assert (len(data), xxh3_128_hexdigest(data)) == (file["size"], file["hash"])
+    return data
+
+
+def read_index(root, file):
+    """Its rows. Each row group is decoded from its own bytes and the footer, with the rest zeroed."""
+    data = read_file(root, file)
+    footer = data[-file["footer_size"] :]
+    assert xxh3_128_hexdigest(footer) == file["footer_hash"]
+    groups = json.loads(pq.read_metadata(io.BytesIO(footer)).metadata[b"tarlake.row_groups"])
+    for number, group in enumerate(groups):
+        own = data[group["offset"] :][: group["size"]]
+        assert xxh3_128_hexdigest(own) == group["hash"]
+        sparse = (bytes(group["offset"]) + own).ljust(len(data) - len(footer), b"\0") + footer
+        rows = pq.ParquetFile(io.BytesIO(sparse)).read_row_group(number).to_pylist()
+        assert (len(rows), sum(row["__rows"] for row in rows)) == (group["records"], group["rows"])
+        yield from rows
+
+
+def read_value(tar, row, name, field):
+    payload = tar[row[f"__offset.{name}"] :][: row[f"__size.{name}"]]
+    pieces = [payload[at : at + PIECE] for at in range(0, len(payload), PIECE)]
+    assert list(map(xxh3_64_intdigest, pieces)) == row[f"__checksums.{name}"]
+    if field["extension"].endswith(".gz"):
+        payload = gzip.decompress(payload)
+    if field["codec"] == "npy":
+        shape, text = row[f"__shape.{name}"], field["dtype"]
+        dtype = np.dtype(text if text.isalnum() else ast.literal_eval(text))
+        values = payload[len(payload) - dtype.itemsize * math.prod(shape) :]
+        return np.frombuffer(values, dtype).reshape(shape)
+    if field["codec"] == "frames":
+        files = [payload[start:stop] for start, stop in pairwise([0, *row[f"__frames.{name}"]])]
+        return np.stack([np.asarray(Image.open(io.BytesIO(file))) for file in files])
+    return payload if field["codec"] == "bytes" else DECODERS[field["codec"]](payload)
+
+
+def read_records(root, version=None):
+    """Each record's `key`, `fields`, `meta`, the name of its `sequence`, and whether it `begins` one."""
+    manifest = read_manifest(root, version)
+    for shard in manifest["shards"]:
+        tar, rows = read_file(root, shard), list(read_index(root, shard["index"]))
+        assert len(rows) == shard["records"]
+        previous = 0 if shard.get("continues") else None
+        for row in rows:
+            fields = {
+                name: read_value(tar, row, name, field)
+                for name, field in manifest["fields"].items()
+                if row.get(f"__offset.{name}", -1) != -1
+            }
+            meta = {
+                name: float(row[name]) if column["type"] == "float64" else row[name]
+                for name, column in manifest["metadata"].items()
+                if row.get(name) is not None
+            }
+            begins, previous = row["__sequence"] != previous, row["__sequence"]
+            yield {
+                "key": row["key"],
+                "fields": fields,
+                "meta": meta,
+                "sequence": row["sequence"],
+                "begins": begins,
+            }
