@@ -110,7 +110,8 @@ def _write_source(
     arrays, labels, meta = list(fields.values()), [f"{name}.npy" for name in fields], {"source": source.name}
     length = slices.chunk_length(arrays, _count(source, fields, axis))
     chunks = _chunks(arrays, axis, length)
-    with closing(ahead(chunks, 1) if job.workers > 1 else chunks) as read:
+    # A chunk of one slice can be of any size, so no further one is held.
+    with closing(ahead(chunks, 1) if job.workers > 1 and length > 1 else chunks) as read:
         for chunk in read:
             content = functools.partial(_first_slices, chunk)
             try:
@@ -126,7 +127,9 @@ def _write_source(
 def _chunks(
     arrays: list[StoredArray], axis: int, length: int
 ) -> Generator[tuple[NDArray[Any], ...], None, None]:
-    yield from zip(*(slices.chunks(array, axis, length) for array in arrays))
+    first, *others = (slices.chunks(array, axis, length) for array in arrays)
+    for values in first:  # `zip` would keep its first result alive to the end
+        yield values, *map(next, others)
 
 
 def _first_slices(chunk: tuple[NDArray[Any], ...]) -> bytes:

@@ -1,6 +1,7 @@
 """A source's bytes as text, whichever way its editor saved it."""
 
 import codecs
+import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -34,7 +35,7 @@ def check_encoding(encoding: str | None) -> None:
 
 
 def decode(source: Source, blocks: Iterable[bytes], encoding: str | None) -> Iterator[str]:
-    """The text in blocks that are not empty, with LF for CRLF and no BOM. A BOM overrules `encoding`."""
+    """The text in non-empty blocks, with LF for CRLF and CR. A BOM is dropped, and overrules `encoding`."""
     blocks = iter(blocks)
     head = next(blocks, b"")
     for magic, kind in _NOT_TEXT.items():
@@ -43,12 +44,13 @@ def decode(source: Source, blocks: Iterable[bytes], encoding: str | None) -> Ite
     bom = next((bom for bom in _BOMS if head.startswith(bom)), b"")
     encoding = _BOMS.get(bom) or encoding or "utf-8"
     decoder = codecs.getincrementaldecoder(encoding)()
-    end, held = len(bom), ""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    end = len(bom)
     for block in chain([head[len(bom) :]], blocks, [None]):
         data = block or b""
         end += len(data)
         try:
-            text = held + decoder.decode(data, final=block is None)
+            text = decoder.decode(data, final=block is None)
         except UnicodeDecodeError as error:
             offset = end - len(error.object) + error.start
             if block is None:
@@ -61,8 +63,7 @@ def decode(source: Source, blocks: Iterable[bytes], encoding: str | None) -> Ite
             raise InputError(f"{source} is not {encoding}: {error}. Check --encoding.") from None
         if "\0" in text and _is_dense(text.count("\0"), len(text)):
             raise _undecodable(source, encoding, "the first of many NULs", end - len(data) + data.find(0))
-        held = "\r" if block is not None and text.endswith("\r") else ""
-        if text := text.removesuffix(held).replace("\r\n", "\n"):
+        if text := newlines.decode(text, final=block is None):
             yield text
 
 

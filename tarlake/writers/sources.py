@@ -129,6 +129,8 @@ def _files(store: Store) -> list[tuple[Source, bool]]:
         entry = store.request("read", "", lambda filesystem, name: filesystem.info(name))
     except MissingFileError:
         return _matches(store)
+    if store.protocol == "http" and entry.get("mimetype") == "text/html":
+        raise InputError(f"{store} is a web page or a folder's listing. Give the URL of each file itself.")
     if _is_folder(store, entry):
         return [(source, True) for source in _below(store)]
     return [(_source(store, entry, named=True), False)]

@@ -56,7 +56,7 @@ def parquet(source: Source, column: str, on_read: Callable[[int], None]) -> Iter
 
 def _check_column(source: Source, schema: pa.Schema, column: str) -> None:
     if schema.names.count(column) != 1:
-        raise InputError(f"{source} {_lacks(column, schema.names)}")
+        raise InputError(f"{source} {_lacks(column, schema.names)}.")
     kind = schema.field(column).type
     values = kind.value_type if pa.types.is_dictionary(kind) else kind
     if str(values).removeprefix("large_").removesuffix("_view") not in ("string", "binary", "null"):
@@ -64,10 +64,10 @@ def _check_column(source: Source, schema: pa.Schema, column: str) -> None:
 
 
 def _lines(source: Source, text: Iterable[str]) -> Iterator[str]:
-    # Not `splitlines`: JSON allows U+2028 and others inside a string, though never a CR.
+    # Not `splitlines`: JSON allows U+2028 and others inside a string.
     started: list[str] = []
     for block in chain(text, ["\n"]):
-        *lines, rest = block.replace("\r", "\n").split("\n")
+        *lines, rest = block.split("\n")
         if lines:
             lines[0], started = "".join([*started, lines[0]]), []
             yield from lines
@@ -77,6 +77,8 @@ def _lines(source: Source, text: Iterable[str]) -> Iterator[str]:
 
 
 def _value(line: str, column: str) -> str | None:
+    if line.startswith("["):
+        raise InputError(f"begins a JSON array. {_ONE_A_LINE}: convert it, as with `jq -c '.[]'`.")
     try:
         row = json.loads(line.removeprefix("\ufeff"), strict=False)  # files joined by `cat` keep their BOMs
     except (ValueError, RecursionError) as error:
@@ -87,7 +89,7 @@ def _value(line: str, column: str) -> str | None:
     if not isinstance(row, dict):
         raise InputError(f"is {_JSON_TYPES.get(type(row), 'a number')}. {_ONE_A_LINE}: convert the file.")
     if column not in row:
-        raise InputError(_lacks(column, row))
+        raise InputError(f"{_lacks(column, row)}, or give this row the value null.")
     value = row[column]
     if value is None or value != value:  # pandas and Python write a missing value as NaN
         return None
@@ -102,4 +104,4 @@ def _value(line: str, column: str) -> str | None:
 
 
 def _lacks(column: str, columns: Iterable[str]) -> str:
-    return f"has no column {column!r}, but has {listing(columns)}. Choose one with --column."
+    return f"has no column {column!r}, but has {listing(columns)}. Choose one with --column"

@@ -135,6 +135,16 @@ def test_ctrl_c_commits_nothing(source, dataset, monkeypatch):
     assert files(dataset) == before
 
 
+def test_sigterm_removes_the_files_of_the_write(source, tmp_path):
+    program = (
+        "import signal; from tarlake.cli.app import main; from tarlake import Writer; "
+        "Writer.write = lambda *_, **__: signal.raise_signal(signal.SIGTERM); main()"
+    )
+    arguments = ["write", "text", source, tmp_path / "data", "--tokenizer", "char"]
+    assert subprocess.run([sys.executable, "-c", program, *arguments]).returncode == 143
+    assert not (tmp_path / "data").exists()
+
+
 def test_a_closed_pipe_ends_quietly(source, tmp_path):
     run("write", "text", source, tmp_path / "data", "--tokenizer", "char")
     reading, writing = os.pipe()

@@ -1,4 +1,7 @@
+import functools
+import http.server
 import os
+import threading
 import zipfile
 
 import fsspec
@@ -98,6 +101,21 @@ def test_a_chained_url_reads_inside_an_archive(tmp_path):
         archive.writestr("b.txt", "B")
         archive.writestr("a.txt", "A")
     assert converted(f"zip://*.txt::{tmp_path}/texts.zip", tmp_path) == "AB"
+
+
+def test_a_file_is_read_over_http_and_its_query_is_not_recorded_but_a_web_page_is_refused(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "A"}')
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        try:
+            assert converted(f"{site}/a.jsonl?signature=private", tmp_path) == "A\n"
+            with pytest.raises(InputError, match="web page"):
+                converted(site, tmp_path)
+        finally:
+            server.shutdown()
+    assert info(tmp_path / "out")["commit"]["provenance"]["sources"][0]["url"] == f"{site}/a.jsonl"
 
 
 def test_a_source_that_shrinks_while_it_is_read_is_refused(tmp_path):

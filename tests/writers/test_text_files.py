@@ -53,8 +53,9 @@ def test_a_named_encoding_is_used(convert, encoding):
     assert convert("a.txt", TEXT.encode(encoding), encoding=encoding) == TEXT
 
 
-def test_a_lone_carriage_return_and_a_stray_nul_are_kept(convert):
-    assert convert("a.txt", b"a\rb and \0 c\r") == "a\rb and \0 c\r"
+def test_line_ends_are_those_of_pythons_text_mode_and_all_else_is_kept(convert, tmp_path):
+    data = "a\rb\r\r\n e\u0301\u00a0\0 \x1b[0m\r".encode()
+    assert convert("a.txt", data) == (tmp_path / "a.txt").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_a_line_may_span_blocks(convert, monkeypatch):
         ('{"text": "cut', "is not JSON"),
         ('{"body": "b"}', "has no column 'text', but has 'body'.*--column"),
         ('{"text": 5}', "has a number in 'text'"),
-        ('[{"text": "b"}]', "is an array"),
+        ('[{"text": "b"}]', "begins a JSON array"),
         ('{"text": "\\ud83d"}', "has half of a surrogate pair"),
     ],
 )
