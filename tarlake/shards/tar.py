@@ -4,6 +4,7 @@ from functools import lru_cache
 
 BLOCK = 512
 END = bytes(2 * BLOCK)
+PADDING = tuple(bytes(-size % BLOCK) for size in range(BLOCK))  # what follows a payload, by size % BLOCK
 MAX_MEMBER_BYTES = 8**11 - 1  # what the header's eleven octal digits hold
 
 _NAME_BYTES = 100
@@ -35,9 +36,5 @@ def header(name: str, size: int) -> bytes:
     length = len(entry) + len(str(len(entry) + len(str(len(entry)))))
     pax = b"%d%b" % (length, entry)
     fallback = name.encode("ascii", "replace")[:_NAME_BYTES].rstrip(b"/")
-    return _block(b"PaxHeader", len(pax), _PAX) + pax + padding(len(pax)) + _block(fallback, size, _FILE)
-
-
-def padding(size: int) -> bytes:
-    """The zeros that fill the last block of a payload."""
-    return bytes(-size % BLOCK)
+    padding = PADDING[len(pax) % BLOCK]
+    return _block(b"PaxHeader", len(pax), _PAX) + pax + padding + _block(fallback, size, _FILE)

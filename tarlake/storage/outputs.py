@@ -37,11 +37,12 @@ class Output:
     def write(self, data: bytes | bytearray | memoryview) -> None:
         with explained("write", self._url):
             self._file.write(data)
+            if self._local:
+                self._file.flush()  # or a forked child could write what is buffered a second time
 
     def finish(self) -> None:
         with explained("write", self._url):
             if self._local:
-                self._file.flush()
                 os.fsync(self._file.fileno())
             self._file.close()
 

@@ -31,7 +31,7 @@ class ShardWriter:
             return False
 
         for slot, header, payload, size in record.members:
-            head, body = payload.head, payload.body
+            head, body, padding = payload.head, payload.body, tar.PADDING[size % tar.BLOCK]
             members = index.members.get(slot.name) or index.members.setdefault(slot.name, Members())
             members.places += (number, self._size + len(header), size)
             members.checksums += piece_checksums(head, body)
@@ -40,9 +40,9 @@ class ShardWriter:
             if payload.frame_ends is not None:
                 members.frame_ends.append(payload.frame_ends)
             if size <= PIECE:
-                self._append(b"".join((header, head, body, tar.padding(size))))
+                self._append(b"".join((header, head, body, padding)))
             else:
-                for part in (header + head, body, tar.padding(size)):
+                for part in (header + head, body, padding):
                     self._append(part)
 
         if not number:
@@ -84,8 +84,8 @@ class ShardWriter:
         """The file is written in whole, aligned buffers, which the kernel takes fastest."""
         filled = self._size % _BUFFER_BYTES
         self._size += len(data)
-        if filled + len(data) < _BUFFER_BYTES:
-            self._buffer[filled : filled + len(data)] = data
+        if (end := filled + len(data)) < _BUFFER_BYTES:
+            self._buffer[filled:end] = data
             return
         view, head = memoryview(data), _BUFFER_BYTES - filled
         tail = self._size % _BUFFER_BYTES

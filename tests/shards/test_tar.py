@@ -19,7 +19,7 @@ def test_a_plain_header_is_the_one_that_tarfile_writes(name, size):
 
 def test_long_and_non_ascii_names_of_every_length_are_read_back():
     names = [f"{first}/{'x' * length}.txt" for first in ("e", "é") for length in range(1100)]
-    archive = b"".join(tar.header(name, 1) + b"!" + tar.padding(1) for name in names) + tar.END
+    archive = b"".join(tar.header(name, 1) + b"!" + tar.PADDING[1] for name in names) + tar.END
     with tarfile.open(fileobj=io.BytesIO(archive)) as file:
         assert [(member.name, file.extractfile(member).read()) for member in file] == [
             (n, b"!") for n in names

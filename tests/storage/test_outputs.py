@@ -37,6 +37,13 @@ def test_a_disk_without_hard_links_works_and_says_that_it_is_not_atomic(tmp_path
     assert "cannot create a file atomically" in caplog.text
 
 
+def test_a_local_output_holds_back_nothing_that_a_forked_child_could_flush(tmp_path):
+    output = outputs.Output(Store.at(tmp_path), "file")
+    output.write(b"small")
+    assert (tmp_path / "file").read_bytes() == b"small"
+    output.finish()
+
+
 def test_an_abandoned_upload_publishes_nothing(bucket):
     output = outputs.Output(Store.at(f"{bucket}/data"), "file")
     output.write(b"half")

@@ -216,6 +216,7 @@ REFUSALS = [
     (with_field("jpg", np.zeros((4, 4, 4), np.uint8)), "cannot be stored as JPEG"),
     (with_field("y.npy", [{}]), "need pickle"),
     (with_field("y.npy", None), "need pickle"),
+    (with_field("y.npy", np.array(["a"], np.dtypes.StringDType())), "need pickle"),
     (with_field("y.npy", [[1, 2], [3]]), "cannot be made an array"),
     (with_field("y.npy", np.ma.array([1], mask=[True])), "mask would be lost"),
     (with_field("y.npy", torch.ones(2, dtype=torch.bfloat16)), "cannot be made an array"),
