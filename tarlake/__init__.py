@@ -7,25 +7,42 @@ from tarlake.errors import CommitUnknownError, DamageError, InputError, StorageE
 from tarlake.release import RELEASE as __version__
 
 if TYPE_CHECKING:
+    from tarlake import transforms
+    from tarlake.readers.dataset import Dataset, open
+    from tarlake.readers.stream import Stream, mix
+    from tarlake.readers.zipping import zip
     from tarlake.writers.writer import Writer
 
 __all__ = [
     "CommitUnknownError",
     "DamageError",
+    "Dataset",
     "InputError",
     "StorageError",
+    "Stream",
     "TarlakeError",
     "Writer",
     "__version__",
+    "mix",
+    "open",
+    "transforms",
+    "zip",
 ]
 
 # Imported on first use: torch takes seconds to load, and pyarrow longer than `tarlake info` may.
 _HOMES = {
+    "Dataset": "readers.dataset",
+    "Stream": "readers.stream",
     "Writer": "writers.writer",
+    "mix": "readers.stream",
+    "open": "readers.dataset",
+    "zip": "readers.zipping",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "transforms":
+        return importlib.import_module("tarlake.transforms")
     if name not in _HOMES:
         raise AttributeError(f"module 'tarlake' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tarlake.{_HOMES[name]}"), name)

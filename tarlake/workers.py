@@ -5,9 +5,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -106,6 +107,46 @@ def ahead(
         yield from channel.drain()
     finally:
         worker.stop()
+
+
+class Pool:
+    """Runs tasks in the order given, on up to `threads` threads. `cancel` must make running ones end soon.
+
+    `ThreadPoolExecutor` would finish its whole queue before it let the interpreter end.
+    """
+
+    def __init__(self, threads: int, cancel: Callable[[], None]) -> None:
+        self._threads, self._cancel = threads, cancel
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._workers: list[Worker] = []
+        self._closed = False
+
+    def submit(self, task: Callable[[], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._tasks.put((future, task))
+        if len(self._workers) < self._threads and not self._closed:
+            self._workers.append(Worker("fetch", self._work, self._interrupt))
+        return future
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.stop()
+
+    def _interrupt(self) -> None:
+        self._closed = True
+        self._cancel()
+        self._tasks.put(None)
+
+    def _work(self) -> None:
+        while (item := self._tasks.get()) is not None:
+            future, task = item
+            if not self._closed and future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(task())
+                except BaseException as error:
+                    future.set_exception(error)
+            del item, future, task  # a result may be large, and the next task far off
+        self._tasks.put(None)  # for the next thread
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

@@ -5,13 +5,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import s3
+from tests.support.proxy import Proxy
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 s3.isolate()
-for name in ("RANK", "WORLD_SIZE"):
+for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TARLAKE_CACHE_SIZE"):
     os.environ.pop(name, None)
 
 
@@ -46,6 +47,13 @@ def minio(s3_server):
 def bucket(s3_server):
     """The URL of a new, empty bucket. Clients find the server through AWS_ENDPOINT_URL."""
     return s3_server.new_bucket()
+
+
+@pytest.fixture
+def proxy(s3_server):
+    """A proxy before the S3 server, which logs requests and injects faults. Open with `proxy.options`."""
+    with Proxy(s3_server.port) as running:
+        yield running
 
 
 @pytest.fixture(params=["disk", "s3"])

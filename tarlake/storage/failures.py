@@ -3,12 +3,12 @@
 import errno
 import random
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from tarlake.errors import MissingFileError, StorageError, TarlakeError
+from tarlake.storage.watch import Watch
 
 Result = TypeVar("Result")
 
@@ -108,19 +108,14 @@ def pause(attempt: int) -> float:
     return _FIRST_PAUSE_SECONDS * 2.0**attempt * random.SystemRandom().uniform(0.5, 1.0)
 
 
-def retrying(
-    request: Callable[[], Result],
-    on_retry: Callable[[], None] | None = None,
-    cancelled: threading.Event | None = None,
-) -> Result:
-    """The result of `request`, which is sent again after transient failures until `cancelled` is set."""
-    cancelled = cancelled or threading.Event()
+def retrying(request: Callable[[], Result], watch: Watch) -> Result:
+    """The result of `request`, which is sent again after transient failures."""
     for attempt in range(ATTEMPTS - 1):
         try:
             return request()
         except Exception as error:
-            if not is_transient(error) or cancelled.wait(pause(attempt)):
+            if not is_transient(error):
                 raise
-        if on_retry is not None:
-            on_retry()
+        watch.sleep(pause(attempt))
+        watch.count("retries")
     return request()

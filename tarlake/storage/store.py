@@ -2,20 +2,23 @@
 
 import os
 import posixpath
-import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 import fsspec
 
-from tarlake.errors import InputError, MissingFileError
+from tarlake.errors import InputError, MissingFileError, StorageError
 from tarlake.storage.failures import explained, http_status, retrying, without_secrets
+from tarlake.storage.watch import Watch
 
 Result = TypeVar("Result")
 
 REMOTE_REQUESTS = 16  # requests that one process keeps in flight
+CONNECT_SECONDS = 5
+SILENCE_SECONDS = 10  # a request that gets no byte for this long is sent again
+_SLOWEST_BYTES_A_SECOND = 10_000  # and so is one that only trickles
 
 
 def absolute_url(url: str | os.PathLike[str]) -> str:
@@ -42,10 +45,15 @@ class Store:
 
     url: str
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    watch: Watch | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> "Store":
         return cls(absolute_url(url), dict(options or {}))
+
+    def watched(self, watch: Watch) -> "Store":
+        """The same store, with its requests counted and cancelled by `watch`."""
+        return replace(self, watch=watch)
 
     def __str__(self) -> str:
         return without_secrets(self.url)
@@ -72,68 +80,70 @@ class Store:
         """The file's URL, for a message."""
         return without_secrets(self.url_of(path))
 
-    def resolve(self, path: str) -> tuple[Any, str]:
-        """The fsspec file system of a file, and its name there. fsspec keeps one for each process."""
+    def resolve(self, path: str, single_try: bool = False) -> tuple[Any, str]:
+        """The fsspec file system of a file, and its name there. fsspec keeps one for each process.
+
+        With `single_try` it leaves retries to the caller, so that they do not multiply.
+        """
         url = self.url_of(path)
         protocol = protocol_of(url)
         if protocol == "file":
             return fsspec.filesystem("file"), url
         # The options may hold credentials, so they go to no other kind of store than the one they are for.
         options = dict(self.options) if protocol == self.protocol else {}
-        if protocol == "s3":
-            defaults = {"max_pool_connections": 2 * REMOTE_REQUESTS, "retries": {"total_max_attempts": 1}}
-            options["config_kwargs"] = defaults | dict(options.get("config_kwargs", {}))
         try:
             kind = fsspec.get_filesystem_class(url.partition("://")[0].split("::")[0])
         except ValueError:
             raise InputError(f"{self.name_of(path)} has an unknown protocol. Use a path or s3://.") from None
+        if protocol == "s3":
+            options["config_kwargs"] = _s3_settings(single_try) | dict(options.get("config_kwargs", {}))
+        elif protocol == "http":
+            options["client_kwargs"] = _http_settings() | dict(options.get("client_kwargs", {}))
         if kind.async_impl:
             options["use_listings_cache"] = False  # or versions committed later would never be seen
         filesystem, name = fsspec.core.url_to_fs(url, **options)
+        if protocol == "s3" and single_try:
+            filesystem.retries = 1
         return filesystem, name
 
-    def request(
-        self,
-        action: str,
-        path: str,
-        call: Callable[[Any, str], Result],
-        on_retry: Callable[[], None] | None = None,
-        cancelled: threading.Event | None = None,
-    ) -> Result:
+    def request(self, action: str, path: str, call: Callable[[Any, str], Result]) -> Result:
         """`call(filesystem, name)`, retried where the store is remote. `action` is a verb for errors."""
         with explained(action, self.url_of(path)):
-            filesystem, name = self.resolve(path)
+            filesystem, name = self.resolve(path, single_try=True)
             if protocol_of(self.url_of(path)) == "file":
                 return call(filesystem, name)
-            return retrying(lambda: call(filesystem, name), on_retry, cancelled)
+            return retrying(lambda: call(filesystem, name), self.watch or Watch())
 
     def read(self, path: str) -> bytes:
         return self.request("read", path, lambda filesystem, name: bytes(filesystem.cat_file(name)))
 
-    def read_range(
-        self,
-        path: str,
-        start: int,
-        stop: int,
-        on_retry: Callable[[], None] | None = None,
-        cancelled: threading.Event | None = None,
-    ) -> bytes:
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
         """Bytes `start` to `stop`. There are fewer only if the file ends before `stop`."""
+        watch = self.watch or Watch()
 
         def fetch(filesystem: Any, name: str) -> bytes:
             try:
-                data: bytes = filesystem.cat_file(name, start=start, end=stop)
+                data = _get_range(filesystem, name, start, stop, watch)
             except Exception as error:
                 if http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                     return b""
                 raise
-            if len(data) > stop - start:
-                raise OSError("the server ignored the range that was asked for")
-            if len(data) < stop - start and filesystem.size(name) > start + len(data):
-                raise OSError(f"the server sent {len(data):,} of {stop - start:,} bytes")
-            return data
+            if protocol_of(self.url_of(path)) != "file":
+                watch.count("requests")
+                watch.count("bytes_fetched", len(data))
+            if len(data) == stop - start:
+                return data
+            size = filesystem.size(name)
+            if len(data) == max(size - start, 0) < stop - start:
+                return data
+            if len(data) == size:
+                raise StorageError(
+                    f"Cannot read {self.name_of(path)}: the server sends the whole file when asked for a part. "
+                    "Serve the dataset with one that supports HTTP ranges, such as nginx."
+                )
+            raise OSError(f"the server sent {len(data):,} bytes in place of {stop - start:,}")
 
-        return self.request("read", path, fetch, on_retry, cancelled) if stop > start else b""
+        return self.request("read", path, fetch) if stop > start else b""
 
     def size(self, path: str) -> int:
         return self.request("read", path, lambda filesystem, name: int(filesystem.size(name)))
@@ -159,3 +169,28 @@ class Store:
 
     def remove(self, path: str) -> None:
         self.request("remove", path, lambda filesystem, name: filesystem.rm_file(name))
+
+
+def _s3_settings(single_try: bool) -> dict[str, Any]:
+    settings = {"max_pool_connections": 2 * REMOTE_REQUESTS, "retries": {"total_max_attempts": 1}}
+    if single_try:  # other settings also make it another file system to fsspec
+        settings |= {"connect_timeout": CONNECT_SECONDS, "read_timeout": SILENCE_SECONDS}
+    return settings
+
+
+def _http_settings() -> dict[str, Any]:
+    import aiohttp
+
+    return {"timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)}
+
+
+def _get_range(filesystem: Any, name: str, start: int, stop: int, watch: Watch) -> bytes:
+    if not filesystem.async_impl:
+        return bytes(filesystem.cat_file(name, start=start, end=stop))
+    import asyncio
+
+    # On the file system's own loop, as its blocking call would be, but so that it can be cancelled.
+    request = asyncio.run_coroutine_threadsafe(
+        filesystem._cat_file(name, start=start, end=stop), filesystem.loop
+    )
+    return bytes(watch.result(request, 6 * SILENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND))

@@ -1,5 +1,6 @@
 """An S3 server on loopback: MinIO where it is on PATH, else moto."""
 
+import json
 import os
 import shutil
 import socket
@@ -53,6 +54,14 @@ class Server:
         name = f"bucket-{uuid.uuid4().hex[:12]}"
         self.filesystem.mkdir(name)
         return f"s3://{name}"
+
+    def publish(self, url):
+        """Let anyone read the bucket of `url`, and give the path at which plain HTTP finds `url`."""
+        bucket = url.removeprefix("s3://").partition("/")[0]
+        rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{bucket}/*"}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        self.filesystem.call_s3("put_bucket_policy", Bucket=bucket, Policy=policy)
+        return url.removeprefix("s3:/")
 
 
 def free_port():

@@ -1,0 +1,1 @@
+"""`Dataset` and its views, the order of an epoch, and streams of batches."""

@@ -1,0 +1,263 @@
+"""`open` and `Dataset`: one version, for random access, views and streams."""
+
+import operator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, MissingKeyError, OutOfRangeError, listing, whole_number
+from tarlake.manifests import statistics, versions
+from tarlake.manifests.schema import Schema
+from tarlake.readers import collate, reader
+from tarlake.readers.catalog import Catalog
+from tarlake.readers.keys import finder_of
+from tarlake.readers.order import DEFAULT_LANES
+from tarlake.readers.view import View
+from tarlake.runs import Ints, ints
+from tarlake.storage.cache import Cache
+from tarlake.storage.store import Store
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from tarlake.readers.stream import Stream
+    from tarlake.text.tokenizers import Tokenizer
+
+_ITERATION_BYTES = 16 << 20
+
+
+def open(
+    url: str | os.PathLike[str],
+    version: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str | None = None,
+) -> "Dataset":
+    """Open a version of a dataset, by default the latest. Only its manifest is read.
+
+    Args:
+        url: A folder, or any fsspec URL.
+        version: Later writes never change what a version holds.
+        storage_options: Passed to fsspec, such as `endpoint_url`, `key` and `secret` for S3.
+        cache_dir: Where streams keep blocks of a remote dataset: `TARLAKE_CACHE_DIR`, else `~/.cache/tarlake`.
+        cache_size: The most that the cache holds, such as `"50GB"`: `TARLAKE_CACHE_SIZE`, else 10 GB.
+    """
+    store, cache = Store.at(url, storage_options), Cache.at(cache_dir, cache_size)
+    return Dataset(View.whole(Catalog(store, versions.load(store, version), cache)))
+
+
+class Dataset:
+    """A sequence of examples: records, or windows of them. Each method that narrows it gives a new one.
+
+    `data[i]` and `data[key]` are dicts of NumPy arrays and Python values, with the record's `__key__`.
+    """
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __repr__(self) -> str:
+        unit = "records" if self._view.windows is None else "windows"
+        return f"<Dataset of {len(self):,} {unit} with {listing(self._view.names)}: {self._view.catalog}>"
+
+    @overload
+    def __getitem__(self, which: int | str) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, which: slice) -> "Dataset": ...
+    def __getitem__(self, which: int | str | slice) -> "dict[str, Any] | Dataset":
+        if isinstance(which, slice):
+            try:
+                places = range(len(self))[which]
+            except (TypeError, ValueError) as error:
+                raise InputError(f"Cannot take {which} of a dataset: {error}.") from None
+            if places.step < 0:
+                raise InputError("A slice of a dataset cannot run backwards. Use a positive step.")
+            return Dataset(self._view.sliced(places))
+        return self.__getitems__([which])[0]
+
+    def __getitems__(self, which: Sequence[int | str]) -> list[dict[str, Any]]:
+        """Several examples, read together. A torch `DataLoader` uses it by itself."""
+        return self._read(
+            ints([self._find(one) if isinstance(one, str) else self._number(one) for one in which])
+        )
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        count = reader.chunk_examples(self._view, _ITERATION_BYTES)
+        for start in range(0, len(self), count):
+            yield from self._read(np.arange(start, min(start + count, len(self))))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and len(self._places_of(key)) > 0
+
+    @property
+    def url(self) -> str:
+        return str(self._view.catalog.store)
+
+    @property
+    def version(self) -> int:
+        return self._view.catalog.manifest.version
+
+    @property
+    def schema(self) -> Schema:
+        """Each selected field by name, with its dtype and shape in an example, and `.metadata`."""
+        return self._view.schema
+
+    @property
+    def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """The version's statistics by field, such as `stats["action"]["mean"]`. A view does not change them."""
+        return {
+            name: statistics.as_arrays(stored) for name, stored in self._view.catalog.manifest.stats.items()
+        }
+
+    @property
+    def assets(self) -> list[str]:
+        """The names of the files that are stored with this version."""
+        return list(self._view.catalog.manifest.assets)
+
+    def asset(self, name: str) -> bytes:
+        catalog = self._view.catalog
+        if name not in catalog.manifest.assets:
+            raise MissingKeyError(f"There is no asset {name!r} in {catalog}. It has {listing(self.assets)}.")
+        return versions.read_checked(catalog.store, catalog.manifest.assets[name])
+
+    @cached_property
+    def tokenizer(self) -> "Tokenizer":
+        """The tokenizer that a text dataset was written with: `encode`, `decode` and `vocab_size`."""
+        from tarlake.text import tokenizers
+
+        if tokenizers.ASSET not in self.assets:
+            raise InputError(
+                f"There is no tokenizer in {self._view.catalog}. `tarlake write text` stores one."
+            )
+        return tokenizers.load(self.asset(tokenizers.ASSET))
+
+    def index(self) -> "pl.LazyFrame":
+        """The key and metadata of each selected record, and its sequence if there are any. Reads no tar."""
+        from tarlake.readers import metadata
+
+        return metadata.frame(self._view.catalog, self._view.selection)
+
+    def where(self, condition: "str | pl.Expr") -> "Dataset":
+        """The records whose row of `index()` meets a condition: SQL text, or a polars expression."""
+        from tarlake.readers import metadata
+
+        view = self._view
+        if view.windows is not None and view.windows.kept is not None:
+            raise InputError("A slice of windows cannot be filtered. Call `where` first, and slice after it.")
+        return Dataset(
+            view.keeping(view.selection.where(metadata.matching(view.catalog, view.selection, condition)))
+        )
+
+    def select(self, *names: str | Sequence[str]) -> "Dataset":
+        """Examples with just these fields and metadata columns. Nothing else is read."""
+        flat: Any = tuple(name for one in names for name in (one if isinstance(one, list | tuple) else [one]))
+        return Dataset(self._view.selecting(flat))
+
+    def partition(self, index: int, count: int) -> "Dataset":
+        """One of `count` contiguous, disjoint parts, the last of which takes the remainder.
+
+        A single sequence is cut by rows. Otherwise parts hold whole sequences, or records.
+        """
+        count = whole_number("The count of parts", count, 1)
+        return Dataset(self._view.partition(whole_number("The part's index", index, 0, count - 1), count))
+
+    def windows(
+        self, n: int | Mapping[str, int], stride: int = 1, step: int = 1, pad: bool = False
+    ) -> "Dataset":
+        """Examples of `n` rows of the timed fields, across a sequence's records and never across sequences.
+
+        Args:
+            n: The rows of every timed field, or a dict of the rows of some. The others then give their first
+                row alone, with no time axis. Untimed fields come whole, from the window's first record.
+            stride: The rows from one window's start to the next one's.
+            step: The rows from one of a window's rows to its next.
+            pad: Whether windows start up to the last row. They then repeat it, and add `<field>_is_pad`.
+        """
+        return Dataset(self._view.windowed(n, stride, step, pad))
+
+    def stream(
+        self,
+        batch_size: int = 32,
+        seed: int = 0,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        lanes: int = DEFAULT_LANES,
+        *,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int = 100,
+    ) -> "Stream":
+        """Batches of this rank, in an order that no count of ranks or workers and no batch size changes.
+
+        Args:
+            batch_size: The examples in a batch of one rank.
+            seed: With the epoch, it decides the order and each example's randomness.
+            shuffle: Without it the order is 0, 1, 2 and so on.
+            drop_last: Whether to leave out a short last step.
+            rank: By default from `torch.distributed`, else from `RANK`, else 0.
+            world_size: By default from `torch.distributed`, else from `WORLD_SIZE`, else 1.
+            lanes: How many places of the dataset a shuffle reads at once. Best a multiple of `world_size`.
+            on_error: With "skip", a damaged example is logged and gives a filler whose `__valid__` is false.
+            max_skipped: How many damaged examples a rank skips before it raises after all.
+        """
+        from tarlake.readers.examples import Examples
+        from tarlake.readers.steps import Pace
+        from tarlake.readers.stream import Stream
+
+        if on_error not in ("raise", "skip"):
+            raise InputError(f"on_error is {on_error!r}. Pass 'raise' or 'skip'.")
+        limit = whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else None
+        seed, lanes = whole_number("seed", seed, 0, 2**64 - 1), whole_number("lanes", lanes, 1, 2**16)
+        pace = Pace.of(batch_size, rank, world_size, drop_last)
+        return Stream(Examples.of(self._view, pace, seed, bool(shuffle), lanes, limit))
+
+    def _read(self, indices: Ints) -> list[dict[str, Any]]:
+        if not len(indices):
+            return []
+        examples = collate.split(*reader.read(self._view, indices), reader.layout_of(self._view))
+        if len(examples) == 1:
+            return examples
+        # Copies, so that keeping one example does not keep its neighbours.
+        return [{k: v.copy() if isinstance(v, np.ndarray) else v for k, v in one.items()} for one in examples]
+
+    def _number(self, which: Any) -> int:
+        try:
+            number = operator.index(which)
+        except TypeError:
+            raise InputError(
+                f"Take an example by its number or its key, or a slice, not by {which!r:.80}."
+            ) from None
+        if not -len(self) <= number < len(self):
+            raise OutOfRangeError(
+                f"There is no example {number:,} among these {len(self):,} of {self._view.catalog}."
+            )
+        return number % len(self)
+
+    def _find(self, key: str) -> int:
+        places, catalog = self._places_of(key), self._view.catalog
+        if not len(places):
+            hint = f" To get that field, use select({key!r})." if key in catalog.manifest.fields else ""
+            raise MissingKeyError(
+                f"No record here has the key {key!r}. `index()` lists the keys of {catalog}.{hint}"
+            )
+        if len(places) > 1:
+            raise InputError(
+                f"The key {key!r} is repeated in {catalog}. Take one by its number: {listing(places.tolist())}."
+            )
+        return int(places[0])
+
+    def _places_of(self, key: str) -> Ints:
+        view = self._view
+        if view.windows is not None:
+            raise InputError(f"A window has a number and no key. Look {key!r} up before you call `windows`.")
+        records = finder_of(view.catalog).candidates(key)
+        records = records[view.selection.count_below(records + 1) > view.selection.count_below(records)]
+        matches = [found == key for found in reader.keys_of(view, records)]
+        return view.selection.count_below(records[np.array(matches, bool)])

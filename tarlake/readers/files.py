@@ -1,0 +1,199 @@
+"""Copying bytes out of open shards and cached blocks, each piece checked before it is first served."""
+
+import mmap
+import os
+import resource
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from xxhash import xxh3_64
+
+from tarlake.hashing import Words
+from tarlake.shards.checksums import PIECE, checksum
+
+_LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
+_SMALL_PIECE = 4 << 10  # checking this much again is cheaper than remembering that it was checked
+_MOST_OPEN = 2048
+_REFETCHES = 2
+
+
+class Range(NamedTuple):
+    """Bytes of a shard."""
+
+    shard: int
+    start: int
+    stop: int
+
+
+class Unreadable(Exception):
+    """`args` are the number of a range, where the read starts in it, and what is wrong."""
+
+
+class Opened:
+    """The bytes of a range: in memory, or in a file from `shift` on. There may be fewer than were asked for."""
+
+    def __init__(self, content: int | bytes, shift: int = 0) -> None:
+        self.descriptor = content if isinstance(content, int) else None
+        self.shift = shift
+        self.verified: dict[int, int] = {}  # from where, to where
+        self._view = None if isinstance(content, int) else memoryview(content)
+
+    @property
+    def size(self) -> int:
+        return len(self.view()) if self.descriptor is None else os.fstat(self.descriptor).st_size - self.shift
+
+    def view(self) -> memoryview:
+        if self._view is None:
+            mapped = self.descriptor is not None and self.size > 0
+            whole = mmap.mmap(self.descriptor or 0, 0, access=mmap.ACCESS_READ) if mapped else b""
+            self._view = memoryview(whole)[self.shift :]
+        return self._view
+
+    def has_shrunk(self) -> bool:
+        return self._view is not None and self.size < len(self._view)
+
+    def close(self) -> None:
+        self._view = None
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
+
+
+class Supply(Protocol):
+    def open(self, wanted: Range) -> Opened:
+        """Raises `MissingFileError` if the shard is gone."""
+
+    def forget(self, wanted: Range) -> bool:
+        """Drop any copy of the range, and say whether opening it again could give other bytes."""
+
+
+class _Lazy(dict[int, memoryview]):
+    def __init__(self, make: Callable[[int], memoryview]) -> None:
+        self._make = make
+
+    def __missing__(self, number: int) -> memoryview:
+        view = self[number] = self._make(number)
+        return view
+
+
+class Files:
+    """The open ranges of one loop. Reads name a range by its place in the list given to `use`."""
+
+    def __init__(self, supply: Supply) -> None:
+        self.opening = -1  # the range that was last asked for
+        self._supply = supply
+        self._ranges: list[Range] = []
+        self._open: dict[int, Opened] = {}
+        self._views = _Lazy(lambda number: self._file(number).view())
+        self._most_open = _MOST_OPEN
+        self._scratch = memoryview(bytearray(2 * PIECE))
+
+    def use(self, ranges: list[Range]) -> None:
+        """Keep those of the ranges that are open, and close the rest."""
+        numbers = {wanted: number for number, wanted in enumerate(ranges)}
+        before, self._open = self._open, {}
+        self._views.clear()
+        for old, file in before.items():
+            if (number := numbers.get(self._ranges[old])) is None:
+                file.close()
+            else:
+                self._open[number] = file
+        self._ranges, self._most_open = ranges, _room_for(len(ranges))
+
+    def refresh(self) -> None:
+        """Call before a burst of reads: to touch a mapping past the end of a cut file kills the process."""
+        for number in [number for number, file in self._open.items() if file.has_shrunk()]:
+            self._close(number)
+
+    def close(self) -> None:
+        self.use([])
+        self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply
+
+    def copy(self, reads: list[list[int]], checksums: Words, out: memoryview) -> None:
+        """`reads` are the columns range, start, stop, place in `out`, first, last, piece and its checksum."""
+        failures: list[int] = []
+        while True:
+            try:
+                return self._copy(zip(*reads), checksums, out)
+            except Unreadable as error:
+                failures.append(number := error.args[0])
+                if not self._supply.forget(self._ranges[number]) or failures.count(number) > _REFETCHES:
+                    raise
+                self._close(number)
+
+    def _copy(self, reads: Iterable[tuple[int, ...]], checksums: Words, out: memoryview) -> None:
+        views, files = self._views, self._open
+        for number, start, stop, at, first, last, piece, expected in reads:
+            if last - first <= _SMALL_PIECE:
+                view = views[number]
+                if checksum(view[first:last]) != expected:
+                    raise self._unreadable(number, start, last)
+            elif stop - start >= _LARGE_READ and self._file(number).descriptor is not None:
+                found = self._read(files[number], first, start, last, out[at : at + stop - start])
+                if not found or found != checksums[piece : piece + len(found)].tolist():
+                    raise self._unreadable(number, start, last)
+                continue
+            else:
+                view = views[number]
+                if files[number].verified.get(first, 0) < last:
+                    found = [
+                        checksum(view[edge : min(edge + PIECE, last)]) for edge in range(first, last, PIECE)
+                    ]
+                    if found != checksums[piece : piece + len(found)].tolist():
+                        raise self._unreadable(number, start, last)
+                    files[number].verified[first] = last
+            out[at : at + stop - start] = view[start:stop]
+
+    def _read(self, file: Opened, first: int, start: int, last: int, out: memoryview) -> list[int]:
+        """Read straight into `out`, and the rest of its pieces beside it. Gives their checksums, if all came."""
+        lead = self._scratch[: start - first]
+        tail = self._scratch[PIECE : PIECE + last - start - len(out)]
+        buffers, offset = [lead, out, tail], first + file.shift
+        while (count := os.preadv(file.descriptor or 0, buffers, offset)) < last + file.shift - offset:
+            if not count:
+                return []
+            offset += count
+            for at, buffer in enumerate(buffers):
+                buffers[at], count = buffer[count:], max(count - len(buffer), 0)
+        head = PIECE - len(lead)
+        if head >= len(out):
+            return [_joined(lead, out, tail)]
+        inner = range(head, len(out) - PIECE, PIECE)
+        middle = [checksum(out[at : at + PIECE]) for at in inner]
+        return [_joined(lead, out[:head]), *middle, _joined(out[head + len(inner) * PIECE :], tail)]
+
+    def _file(self, number: int) -> Opened:
+        if (file := self._open.get(number)) is None:
+            if len(self._open) >= self._most_open:
+                self._close(next(reversed(self._open)))  # lanes take turns, so the newest is needed last
+            self.opening = number
+            file = self._open[number] = self._supply.open(self._ranges[number])
+        return file
+
+    def _close(self, number: int) -> None:
+        self._views.pop(number, None)
+        self._open.pop(number).close()
+
+    def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
+        is_cut = self._open[number].size < last
+        return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
+
+
+def _joined(*parts: memoryview) -> int:
+    hasher = xxh3_64()
+    for part in parts:
+        hasher.update(part)
+    return hasher.intdigest()
+
+
+def _room_for(files: int) -> int:
+    """How many files may be open. Raises the process's soft limit, where that is in the way."""
+    share = 8  # a mapped file takes two descriptors, and other streams need theirs
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < share * min(files, _MOST_OPEN):
+        with suppress(ValueError, OSError):
+            wanted = min(share * _MOST_OPEN, hard) if hard > 0 else share * _MOST_OPEN
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    return max(min(soft // share, _MOST_OPEN), 1) if soft > 0 else _MOST_OPEN

@@ -1,0 +1,128 @@
+"""The order of an epoch, as a pure function from positions to examples.
+
+docs/format.md specifies it in integer arithmetic. Saved states depend on every detail, so any change
+needs a new `ORDER_VERSION`, beside this one.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tarlake.hashing import Words, hash_words, scramble
+from tarlake.runs import Ints
+
+ORDER_VERSION = 1
+DEFAULT_LANES = 96
+BLOCK_BYTES = 4 << 20
+GROUP_BLOCKS = 4  # a lane is shuffled within this many blocks
+
+# What an epoch's key is hashed with, for each of its uses.
+_SHORT_BLOCK, _BLOCKS, _GROUP, _EXAMPLE = range(4)
+_ROUNDS = 6
+_SMALLEST_SIDE = 4
+_HALF = np.uint64(32)
+
+
+class Placed(NamedTuple):
+    """Examples, each with the segment `low` to `high` around it: the part of its block that its lane owns."""
+
+    indices: Ints
+    low: Ints
+    high: Ints
+
+
+@dataclass(frozen=True)
+class Order:
+    length: int
+    block: int  # examples in a block
+    lanes: int
+    shuffle: bool
+
+    def place(self, keys: Words, positions: Ints) -> Placed:
+        """The examples at these positions. `keys` has the epoch's key for each position, or one for all."""
+        block, length = self.block, self.length
+        if not self.shuffle:
+            low = positions - positions % block
+            return Placed(positions, low, np.minimum(low + block, length))
+
+        # The blocks are laid out in slots, in their permuted order. A spot is a place in that layout.
+        full = (length - 1) // block  # all blocks but the last, which may be short
+        lack = (full + 1) * block - length
+        short = (hash_words(keys, _SHORT_BLOCK) % np.uint64(full + 1)).view(np.int64)
+
+        def slot_of(spots: Ints) -> Ints:
+            return (spots + lack * (spots >= (short + 1) * block - lack)) // block
+
+        def start_of(slots: Ints) -> Ints:
+            return slots * block - lack * (slots > short)
+
+        turn, lane = np.divmod(positions, self.lanes)
+        share, longer = divmod(length, self.lanes)
+        lane_start = lane * share + np.minimum(lane, longer)
+        lane_stop = lane_start + share + (lane < longer)
+        spot = lane_start + turn
+
+        group = slot_of(spot) // GROUP_BLOCKS * GROUP_BLOCKS
+        first = np.maximum(start_of(group), lane_start)
+        size = np.minimum(start_of(group + GROUP_BLOCKS), lane_stop) - first
+        spot = first + permute(spot - first, size, hash_words(keys, _GROUP, first))
+
+        slot = slot_of(spot)
+        start = start_of(slot)
+        blocks = _permute_blocks(np.where(slot == short, 0, slot - (slot > short)), full, keys)
+        shift = np.where(slot == short, full, blocks) * block - start
+        low, high = np.maximum(start, lane_start), np.minimum(start_of(slot + 1), lane_stop)
+        return Placed(spot + shift, low + shift, high + shift)
+
+
+def block_examples(length: int, size: int, least: int, lanes: int, shuffle: bool) -> int:
+    """How many of `length` examples, stored in `size` bytes, make a block.
+
+    In a small dataset blocks shrink, so that every lane still mixes a whole group of them.
+    """
+    examples = max(BLOCK_BYTES * length // max(size, 1), least)
+    return max(min(examples, -(-length // (lanes * GROUP_BLOCKS))) if shuffle else examples, 1)
+
+
+def example_seeds(keys: Words, indices: Ints) -> Words:
+    """The root of each example's randomness."""
+    return hash_words(keys, _EXAMPLE, indices)
+
+
+def permute(values: Ints, sizes: Ints, keys: Words) -> Ints:
+    """Each value's image under the permutation of `range(size)` that its key picks.
+
+    A Feistel network permutes a square that holds the range, again and again until the value is back inside.
+    """
+    sides = np.maximum(np.ceil(np.sqrt(sizes)), _SMALLEST_SIDE).astype(np.uint64)
+    result = _feistel(values.astype(np.uint64), sides, keys).view(np.int64)
+    outside = np.flatnonzero(result >= sizes)
+    while len(outside):
+        again = _feistel(result[outside].view(np.uint64), sides[outside], keys[outside]).view(np.int64)
+        result[outside] = again
+        outside = outside[again >= sizes[outside]]
+    return result
+
+
+def _feistel(values: Words, sides: Words, keys: Words) -> Words:
+    left, right = np.divmod(values, sides)
+    for round_number in range(_ROUNDS):
+        mixed = scramble(keys ^ (right + np.uint64(round_number << 32)))
+        mixed >>= _HALF
+        mixed *= sides
+        mixed >>= _HALF
+        mixed += left
+        # The sum is below twice the side, and where it is below the side the difference wraps to be huge.
+        left, right = right, np.minimum(mixed, mixed - sides)
+    return left * sides + right
+
+
+def _permute_blocks(blocks: Ints, count: int, keys: Words) -> Ints:
+    if count <= 1:
+        return blocks
+    if len(keys) == 1 and count < len(blocks):  # fewer blocks than values: do each once
+        return _permute_blocks(np.arange(count), count, keys)[blocks]
+    return permute(
+        blocks, np.full(len(blocks), count), np.broadcast_to(hash_words(keys, _BLOCKS), len(blocks))
+    )

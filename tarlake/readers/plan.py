@@ -1,0 +1,115 @@
+"""A chunk of steps, planned at once and then read a step at a time."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import DamageError, MissingFileError
+from tarlake.hashing import Words
+from tarlake.manifests import index, versions
+from tarlake.manifests.schema import LENGTH
+from tarlake.readers.columns import Chunk, Placement, Undecodable
+from tarlake.readers.files import Files, Range, Unreadable
+from tarlake.readers.supply import Around, Extents, Shards
+from tarlake.runs import Ints, boundaries
+from tarlake.storage.failures import explain
+
+
+class Columns(NamedTuple):
+    """What one step has read. `absent` marks the examples that lack an optional field."""
+
+    values: dict[str, Any]
+    absent: dict[str, NDArray[np.bool_]]
+
+
+class _FieldReads(NamedTuple):
+    name: str
+    placement: Placement
+    bounds: list[int]  # each step's first read
+    lists: list[list[int]]  # as `Files.copy` takes them
+    checksums: Words
+
+
+class Plan:
+    """It keeps what it needs of the index, so the table may change or go while it is read."""
+
+    def __init__(self, chunk: Chunk, supply: Shards, around: Around) -> None:
+        view, table = chunk.view, chunk.table
+        placements = {name: chunk.place(name) for name in view.fields}
+        self._catalog, self._bounds = view.catalog, chunk.bounds.tolist()
+        self._keys = table.texts("key", chunk.slots)
+        self._arrays = {key: column for name in view.fields for key, column in chunk.companions(name).items()}
+        self._absent = {name: ~chunk.present(name) for name, field in view.fields.items() if field.optional}
+        self._texts: dict[str, list[str | None]] = {}
+        for name, column in view.metadata.items():
+            valid = table.valid(name)[chunk.slots]
+            if column.type in ("text", "null"):
+                texts = table.texts(name, chunk.slots)
+                self._texts[name] = [text if known else None for text, known in zip(texts, valid.tolist())]
+            else:
+                self._arrays[name] = table.column(name)[chunk.slots]
+            if column.nullable:
+                self._arrays[name + LENGTH], self._absent[name] = valid.astype(np.int64), ~valid
+
+        self.ranges, numbers = _assign(supply, list(placements.values()), around)
+        bases = np.array([wanted.start for wanted in self.ranges], np.int64)
+        self._fields = []
+        for (name, placement), number in zip(placements.items(), numbers):
+            reads, base, checksums = placement.reads, bases[number], table.lists(index.CHECKSUMS + name)[0]
+            columns = [number, reads.start - base, reads.stop - base, placement.places]
+            columns += [reads.first - base, reads.last - base, reads.piece]
+            lists = [*(column.tolist() for column in columns), checksums[reads.piece].tolist()]
+            bounds = reads.example.searchsorted(chunk.bounds).tolist()
+            self._fields.append(_FieldReads(name, placement, bounds, lists, checksums))
+
+    def size(self, step: int) -> int:
+        """The bytes that a step reads."""
+        return sum(field.placement.sizes[step] for field in self._fields)
+
+    def read(self, step: int, files: Files) -> Columns:
+        """One step's columns, which share no memory with another's. `files` must be using `ranges`."""
+        values = {}
+        for field in self._fields:
+            placement, first, stop = field.placement, field.bounds[step], field.bounds[step + 1]
+            data = (np.zeros if placement.has_gaps else np.empty)(placement.sizes[step], np.uint8)
+            try:
+                files.copy([column[first:stop] for column in field.lists], field.checksums, data.data)
+                values[field.name] = placement.finish(step, data)
+            except Unreadable as error:
+                read = list(zip(*field.lists[:2])).index(error.args[:2], first)
+                raise self._damage(field, read, error.args[2]) from None
+            except MissingFileError:
+                raise self._damage(field, field.lists[0].index(files.opening, first), None) from None
+            except Undecodable as error:
+                raise self._damage(field, *error.args) from None
+            except OSError as error:
+                raise explain(error, "read a shard of", self._catalog.store.url) from error
+        first, stop = self._bounds[step], self._bounds[step + 1]
+        for name, array in self._arrays.items():
+            values[name] = array[first:stop].copy()
+        for name, texts in self._texts.items():
+            values[name] = texts[first:stop]
+        values["__key__"] = self._keys[first:stop]
+        return Columns(values, {name: absent[first:stop] for name, absent in self._absent.items()})
+
+    def _damage(self, field: _FieldReads, read: int, reason: str | None) -> DamageError:
+        store, reads = self._catalog.store, field.placement.reads
+        shard = store.name_of(self._catalog.manifest.shards[reads.shard[read]].path)
+        key = self._keys.of_slot(reads.slot[read])
+        fault = f"is damaged: the field {field.name!r} of the record {key!r} {reason}"
+        fault = fault if reason else f"is missing, and with it the record {key!r}"
+        return DamageError(f"The shard {shard} {fault}. {versions.restore_advice(store)}")
+
+
+def _assign(supply: Shards, placements: list[Placement], around: Around) -> tuple[list[Range], list[Ints]]:
+    """The ranges that hold all reads, and for each field which one holds each of its reads."""
+    all_reads = [placement.reads for placement in placements]
+    edges = boundaries([len(reads.start) for reads in all_reads])
+    if not edges[-1]:
+        return [], [reads.start for reads in all_reads]
+    example, *needed = map(np.concatenate, zip(*((r.example, r.shard, r.first, r.last) for r in all_reads)))
+    order = np.argsort(example, kind="stable")  # so that ranges are fetched in the order of their use
+    ranges, numbers = supply.assign(Extents(*(column[order] for column in needed)), around)
+    numbers[order] = numbers.copy()
+    return ranges, np.split(numbers, edges[1:-1])

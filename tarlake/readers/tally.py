@@ -1,0 +1,41 @@
+"""What a stream has fetched, waited for and skipped, as its loop sees it."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from tarlake.errors import DamageError
+from tarlake.storage.watch import Counts
+
+log = logging.getLogger("tarlake")
+
+_COUNTED = ("bytes_fetched", "requests", "cache_hits", "retries", "skipped")
+
+
+class Tally:
+    """A copy, such as a worker's, starts from nothing."""
+
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self.waited = 0.0
+        self._totals: Counter[str] = Counter()
+        self._damage: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tally, ()
+
+    def skip(self, skips: Iterable[tuple[str, int]]) -> None:
+        """Count and log damaged examples. The limit is on distinct ones, however many epochs meet them."""
+        for message, limit in skips:
+            if message not in self._damage and len(self._damage) >= limit:
+                raise DamageError(
+                    f"More than max_skipped={limit} examples are damaged, so the stream stops at {message}"
+                )
+            self._damage.add(message)
+            self.counts.add("skipped")
+            log.warning("Skipped %s", message)
+
+    def metrics(self) -> dict[str, float]:
+        self._totals += self.counts.take()
+        return {**{name: self._totals[name] for name in _COUNTED}, "wait_seconds": self.waited}

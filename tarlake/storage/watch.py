@@ -1,0 +1,68 @@
+"""Counts what one loop over a dataset asks of its store, and lets the loop's end cut requests short."""
+
+import threading
+from collections import Counter
+from concurrent.futures import CancelledError, Future
+from typing import Any, TypeVar
+
+from tarlake.errors import TarlakeError
+
+Result = TypeVar("Result")
+
+
+class Cancelled(TarlakeError):
+    """Nobody waits for this request any more."""
+
+
+class Counts:
+    """Named sums that several threads add to."""
+
+    def __init__(self) -> None:
+        self._sums: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def add(self, name: str, amount: int = 1) -> None:
+        with self._lock:
+            self._sums[name] += amount
+
+    def take(self) -> Counter[str]:
+        """What was added since the last call."""
+        with self._lock:
+            sums, self._sums = self._sums, Counter()
+        return sums
+
+
+class Watch:
+    """Safe to share between threads. Once it is cancelled, every wait raises `Cancelled`."""
+
+    def __init__(self, counts: Counts | None = None) -> None:
+        self.count = (counts or Counts()).add
+        self._waiting: set[Future[Any]] = set()
+        self._cancelled = threading.Event()
+        self._lock = threading.Lock()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled.set()
+            waiting = list(self._waiting)
+        for future in waiting:
+            future.cancel()
+
+    def sleep(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Cancelled
+
+    def result(self, future: Future[Result], timeout: float | None = None) -> Result:
+        """Wait for `future`, and cancel it if the wait ends in any other way."""
+        try:
+            with self._lock:
+                if self._cancelled.is_set():
+                    raise Cancelled
+                self._waiting.add(future)
+            return future.result(timeout)
+        except CancelledError:
+            raise Cancelled from None
+        finally:
+            future.cancel()
+            with self._lock:
+                self._waiting.discard(future)
