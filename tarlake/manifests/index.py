@@ -10,12 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarlake.errors import MissingFileError
 from tarlake.manifests import versions
 from tarlake.manifests.model import IndexFile
 from tarlake.manifests.schema import ColumnType
 from tarlake.runs import Ints, boundaries
-from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 
 FOOTER_KEY = "tarlake.row_groups"
@@ -24,7 +22,6 @@ OFFSET, SIZE, SHAPE, CHECKSUMS, FRAMES = "__offset.", "__size.", "__shape.", "__
 ABSENT = -1  # the offset of a field that a record lacks
 
 _WHOLE_FILE_BYTES = 256 << 10  # a second request costs more than this many bytes do
-_READS_BEFORE_DAMAGE = 3  # a proxy can send wrong bytes once
 
 
 class RowGroup(msgspec.Struct, frozen=True, gc=False):
@@ -111,11 +108,4 @@ def _decode(
 
 
 def _read(store: Store, file: IndexFile, start: int, stop: int, expected: str) -> bytes:
-    for _ in range(1 if store.is_local else _READS_BEFORE_DAMAGE):
-        try:
-            data = store.read_range(file.path, start, stop)
-        except MissingFileError:
-            raise versions.missing(store, file.path) from None
-        if file_hash(data) == expected:
-            return data
-    raise versions.altered(store, file.path)
+    return versions.checked(store, file.path, expected, lambda: store.read_range(file.path, start, stop))

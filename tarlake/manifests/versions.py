@@ -2,7 +2,9 @@
 
 import os
 import re
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,6 +18,9 @@ from tarlake.storage.store import Store
 FOLDER = "_manifests"
 MAX_MANIFEST_BYTES = 512 << 20
 
+Result = TypeVar("Result")
+
+_READS_BEFORE_DAMAGE = 3
 _NAME = re.compile(r"(\d{8})\.json")
 _OPENING = re.compile(rb'\{"format_version":\d+,"checksum":"([0-9a-f]{32})",')
 
@@ -64,6 +69,18 @@ def load(store: Store, version: int | None = None) -> Manifest:
 
 def read(store: Store, version: int) -> Manifest:
     """Like `load`, but raises `MissingFileError` if there is no such version."""
+    return patiently(store, lambda: _read(store, version))
+
+
+def patiently(store: Store, read: Callable[[], Result]) -> Result:
+    """Damage in a remote file is believed only after several reads: a proxy can send wrong bytes once."""
+    for _ in range(0 if store.is_local else _READS_BEFORE_DAMAGE - 1):
+        with suppress(DamageError):
+            return read()
+    return read()
+
+
+def _read(store: Store, version: int) -> Manifest:
     path = path_of(version)
     if store.size(path) > MAX_MANIFEST_BYTES:
         raise _damaged(store, version, f"it is larger than the limit of {format_size(MAX_MANIFEST_BYTES)}")
@@ -91,13 +108,22 @@ def read(store: Store, version: int) -> Manifest:
 
 def read_checked(store: Store, file: File) -> bytes:
     """The whole of an asset or an index, checked against its hash."""
+    return checked(store, file.path, file.hash, lambda: store.read(file.path))
+
+
+def checked(store: Store, path: str, expected: str, read: Callable[[], bytes]) -> bytes:
+    """What `read` gives of the file at `path`, if it has the expected hash."""
+
+    def attempt() -> bytes:
+        data = read()
+        if file_hash(data) != expected:
+            raise altered(store, path)
+        return data
+
     try:
-        data = store.read(file.path)
+        return patiently(store, attempt)
     except MissingFileError:
-        raise missing(store, file.path) from None
-    if file_hash(data) != file.hash:
-        raise altered(store, file.path)
-    return data
+        raise missing(store, path) from None
 
 
 def restore_advice(store: Store) -> str:

@@ -43,7 +43,7 @@ def open(
         url: A folder, or any fsspec URL.
         version: Later writes never change what a version holds.
         storage_options: Passed to fsspec, such as `endpoint_url`, `key` and `secret` for S3.
-        cache_dir: Where streams keep blocks of a remote dataset: `TARLAKE_CACHE_DIR`, else `~/.cache/tarlake`.
+        cache_dir: Where streams keep remote blocks: `TARLAKE_CACHE_DIR`, else `~/.cache/tarlake`.
         cache_size: The most that the cache holds, such as `"50GB"`: `TARLAKE_CACHE_SIZE`, else 10 GB.
     """
     store, cache = Store.at(url, storage_options), Cache.at(cache_dir, cache_size)
@@ -110,7 +110,7 @@ class Dataset:
 
     @property
     def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """The version's statistics by field, such as `stats["action"]["mean"]`. A view does not change them."""
+        """The version's statistics by field, such as `stats["action"]["mean"]`. No view changes them."""
         return {
             name: statistics.as_arrays(stored) for name, stored in self._view.catalog.manifest.stats.items()
         }
@@ -249,7 +249,8 @@ class Dataset:
             )
         if len(places) > 1:
             raise InputError(
-                f"The key {key!r} is repeated in {catalog}. Take one by its number: {listing(places.tolist())}."
+                f"The key {key!r} is repeated in {catalog}. Take one by its number: "
+                f"{listing(places.tolist())}."
             )
         return int(places[0])
 

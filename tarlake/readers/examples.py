@@ -75,12 +75,13 @@ class Examples(Source):
         if entry(settings, "fingerprint", str) != self.view.fingerprint:
             if version == catalog.manifest.version:
                 raise InputError(
-                    f"The state was saved on other examples than these of {catalog}. Open the dataset that it was "
-                    f"saved on, at version {version}, with the same `where`, slices, `partition` and `windows`."
+                    f"The state was saved on other examples than these of {catalog}. Open the dataset that "
+                    f"it was saved on, at version {version}, with the same `where`, slices, `partition` and "
+                    "`windows`."
                 )
             raise InputError(
-                f"The state was saved on version {version}, but this is {catalog}, whose examples differ. To resume, "
-                f"open that version: tarlake.open({str(catalog.store)!r}, version={version})."
+                f"The state was saved on version {version}, but this is {catalog}, whose examples differ. "
+                f"To resume, open that version: tarlake.open({str(catalog.store)!r}, version={version})."
             )
         saved = {name: entry(settings, name, int, 1) for name in ("lanes", "block")}
         saved |= {
@@ -225,14 +226,16 @@ class Examples(Source):
         catalog, ranks, needed = self.view.catalog, self.pace.world_size, self._cache_needed()
         if self.shuffle and self.lanes % ranks:
             warnings.warn(
-                f"{ranks} ranks do not divide lanes={self.lanes}, so each reads blocks that others read too. The "
-                f"batches are right, but in a new run lanes={-(-self.lanes // ranks) * ranks} would read less.",
+                f"{ranks} ranks do not divide lanes={self.lanes}, so each reads blocks that others read "
+                f"too. The batches are right, but in a new run lanes={-(-self.lanes // ranks) * ranks} "
+                "would read less.",
                 stacklevel=4,
             )
         if not catalog.is_local and catalog.cache.size < needed:
             warnings.warn(
-                f"A cache of {format_size(catalog.cache.size)} is too small for the live blocks of {catalog}, which "
-                f"is read with many more requests instead. Set cache_size to at least {-(-needed >> 20)}MB.",
+                f"A cache of {format_size(catalog.cache.size)} is too small for the live blocks of "
+                f"{catalog}, which is read with many more requests instead. Set cache_size to at least "
+                f"{-(-needed >> 20)}MB.",
                 stacklevel=4,
             )
         elif not catalog.is_local and not catalog.cache.is_writable():

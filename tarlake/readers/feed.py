@@ -90,8 +90,9 @@ class Feed(IterableDataset[Any], Generic[Place], ABC):
             return self._state() | {"worker": dict(self._in_worker)}
         if self._mailbox.workers_ran and get_worker_info() is None:
             raise InputError(
-                "This stream was read by the workers of a plain DataLoader, which cannot tell it how far the loop "
-                "has come. Read it through `stream.loader()`, and save that loader's `state_dict()`."
+                "This stream was read by the workers of a plain DataLoader, which cannot tell it how far "
+                "the loop has come. Read it through `stream.loader()`, and save that loader's "
+                "`state_dict()`."
             )
         return self._state()
 
@@ -117,7 +118,7 @@ class Feed(IterableDataset[Any], Generic[Place], ABC):
         self._move(self._start_of(epoch, self._here()))
 
     def metrics(self) -> dict[str, float]:
-        """`bytes_fetched`, `requests`, `cache_hits`, `retries`, `skipped` and `wait_seconds` of this rank so far."""
+        """This rank's `bytes_fetched`, `requests`, `cache_hits`, `retries`, `skipped` and `wait_seconds`."""
         return self._tally.metrics()
 
     def loader(
@@ -165,8 +166,8 @@ class Feed(IterableDataset[Any], Generic[Place], ABC):
             for value, skips in steps:
                 if self._loop != loop:
                     raise InputError(
-                        "The stream was moved while this loop ran: by `set_epoch`, `load_state_dict` or another "
-                        "loop. Start a new loop, or make a second stream for the other one."
+                        "The stream was moved while this loop ran: by `set_epoch`, `load_state_dict` or "
+                        "another loop. Start a new loop, or make a second stream for the other one."
                     )
                 if skips:
                     tally.skip(skips)
@@ -178,13 +179,13 @@ class Feed(IterableDataset[Any], Generic[Place], ABC):
             self._move(self._start_of(self.epoch + 1, self._here()))
 
     def _work(self, number: int, workers: int) -> Iterator[Any]:
-        """As a worker of a plain `DataLoader`: every `workers`-th step. The cursor stays at the loop's start."""
+        """As a worker of a plain `DataLoader`: every `workers`-th step. The cursor does not move."""
         share = {"number": number, "workers": workers, "width": self._width, "taken": 0}
         if self._in_worker is not None and self._just_loaded:
             if self._in_worker | {"taken": 0} != share:
                 raise InputError(
-                    "A StatefulDataLoader resumes only with the workers and the global batch that it was saved "
-                    "with. `stream.loader()` resumes with any."
+                    "A StatefulDataLoader resumes only with the workers and the global batch that it was "
+                    "saved with. `stream.loader()` resumes with any."
                 )
             share = self._in_worker
         elif self._in_worker is not None:  # a persistent worker's next loop
@@ -192,8 +193,8 @@ class Feed(IterableDataset[Any], Generic[Place], ABC):
         if number == 0:
             if self._mailbox.workers_ran and not share["taken"]:
                 warnings.warn(
-                    f"The DataLoader is repeating epoch {self.epoch}: its workers cannot advance the stream. Call "
-                    "`stream.set_epoch(epoch)` before each loop, or use `stream.loader()`.",
+                    f"The DataLoader is repeating epoch {self.epoch}: its workers cannot advance the "
+                    "stream. Call `stream.set_epoch(epoch)` before each loop, or use `stream.loader()`.",
                     stacklevel=2,
                 )
             self._mailbox.mark_run()

@@ -31,7 +31,7 @@ class Unreadable(Exception):
 
 
 class Opened:
-    """The bytes of a range: in memory, or in a file from `shift` on. There may be fewer than were asked for."""
+    """The bytes of a range: in memory, or in a file from `shift` on. They may be fewer than asked for."""
 
     def __init__(self, content: int | bytes, shift: int = 0) -> None:
         self.descriptor = content if isinstance(content, int) else None
@@ -146,7 +146,7 @@ class Files:
             out[at : at + stop - start] = view[start:stop]
 
     def _read(self, file: Opened, first: int, start: int, last: int, out: memoryview) -> list[int]:
-        """Read straight into `out`, and the rest of its pieces beside it. Gives their checksums, if all came."""
+        """Read straight into `out`, and the rest of its pieces beside it. Gives their checksums, or []."""
         lead = self._scratch[: start - first]
         tail = self._scratch[PIECE : PIECE + last - start - len(out)]
         buffers, offset = [lead, out, tail], first + file.shift

@@ -101,7 +101,7 @@ class Loader:
             made = feed._steps(feed._cursor, steps, feed._tally.counts)
         else:
             self._tasks.loop = feed._loop, feed._state(), steps
-            # Workers get new seeds in each loop, without a draw from the global generator that a resume would shift.
+            # New seeds for the workers, but not from the global generator, which a resume would shift.
             self._generator.manual_seed(int(hash_words(torch.initial_seed(), feed.epoch)[0]))
             made = self._gather(iter(self._loader))
         return feed._receive(moved(made, self._pin_memory, self._device), feed._loop)

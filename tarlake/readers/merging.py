@@ -55,8 +55,9 @@ class Merger:
                 key, column = self.keys.get(name), to_array(column)
                 if key is None or not _fits(column, key, len(places)):
                     raise InputError(
-                        f"Source {at} of the mix gave {name!r} in a form that it did not have when the mix was "
-                        f"built, near {batch.columns['__key__'][0]!r}. Give every example the same keys and shapes."
+                        f"Source {at} of the mix gave {name!r} in a form that it did not have when the mix "
+                        f"was built, near {batch.columns['__key__'][0]!r}. Give every example the same keys "
+                        "and shapes."
                     )
                 given[name].append((places, column))
                 if (
@@ -70,8 +71,8 @@ class Merger:
 def _describe(source: int, name: str, column: Any, declared: Key, batch: Batch) -> Key:
     if is_tensor(column) or not isinstance(column, np.ndarray | Sequence) or _count(column) != 2:
         raise InputError(
-            f"Cannot mix {name!r} of source {source}: it is not a list, or an array of a NumPy dtype, with an entry "
-            "for each example. Map what gives it over the mix instead."
+            f"Cannot mix {name!r} of source {source}: it is not a list, or an array of a NumPy dtype, with "
+            "an entry for each example. Map what gives it over the mix instead."
         )
     key = declared._replace(padded=declared.padded and name + LENGTH in batch.columns)
     if not isinstance(column, np.ndarray):
@@ -98,8 +99,9 @@ def _common(name: str, old: Key, new: Key, sources: tuple[int, int]) -> Key:
         "a list" if key.shape is None else f"{key.dtype} {format_shape(key.shape)}" for key in (old, new)
     ]
     raise InputError(
-        f"Cannot mix {name!r}: it is {forms[0]} in source {sources[0]}, but {forms[1]} in source {sources[1]}, and "
-        "these cannot be stacked. Map the sources to one shape and dtype, or leave it out with `select`."
+        f"Cannot mix {name!r}: it is {forms[0]} in source {sources[0]}, but {forms[1]} in source "
+        f"{sources[1]}, and these cannot be stacked. Map the sources to one shape and dtype, or leave it "
+        "out with `select`."
     )
 
 

@@ -47,8 +47,8 @@ class Mixing(Source):
         weights = tuple(entry(source, "weight", float) for source in saved)
         if (weights, examples) != (self.weights, self.length):
             raise InputError(
-                f"The state is of a mix with the weights {list(weights)} and examples={examples}, but this one has "
-                f"{list(self.weights)} and examples={self.length}. Build the same mix to resume it."
+                f"The state is of a mix with the weights {list(weights)} and examples={examples}, but this "
+                f"one has {list(self.weights)} and examples={self.length}. Build the same mix to resume it."
             )
         sources = tuple(source.restored(own) for source, own in zip(self.sources, saved))
         seed, lanes = entry(settings, "seed", int, most=2**64 - 1), entry(settings, "lanes", int, 1)

@@ -23,7 +23,7 @@ _MARGINS = 6
 
 
 class _Fork(NamedTuple):
-    """One of the two ways at a node of the tree that halves the sources. It is taken in `share` of the turns."""
+    """One of the two ways at a node of the tree that halves the sources, taken in `share` of the turns."""
 
     share: int
     is_second: bool

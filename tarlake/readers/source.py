@@ -55,7 +55,7 @@ def entry(state: Any, name: str, kind: type, least: int = 0, most: int = LARGEST
     is_kind = type(value) is kind
     if not is_kind or (kind is int and not least <= value <= most):
         raise InputError(
-            f"This is not a state of this kind of stream: its {name!r} is {value!r:.80}. Pass what `state_dict` "
-            "returned for a stream that was built in the same way."
+            f"This is not a state of this kind of stream: its {name!r} is {value!r:.80}. Pass what "
+            "`state_dict` returned for a stream that was built in the same way."
         )
     return value

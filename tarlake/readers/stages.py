@@ -1,4 +1,4 @@
-"""What `map` and `map_batch` add to a stream. Inside a pipeline, columns are NumPy arrays where they can be."""
+"""What `map` and `map_batch` add to a stream. In a pipeline, columns are NumPy arrays where they can be."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -57,8 +57,9 @@ class _EachExample:
                 ]
             if wrong := [type(one).__name__ for one in examples if not isinstance(one, Mapping)]:
                 raise InputError(
-                    f"The mapped function {_name(function)} returned {wrong[0]}. It must return a dict for every "
-                    "example. To leave examples out use `where`, and to reshape a batch use `map_batch`."
+                    f"The mapped function {_name(function)} returned {wrong[0]}. It must return a dict for "
+                    "every example. To leave examples out use `where`, and to reshape a batch use "
+                    "`map_batch`."
                 )
         columns, batch.absent = collate.join(examples, before, self.layout)
         batch.columns = columns | {name: column for name, column in before.items() if name.startswith("__")}
@@ -146,8 +147,9 @@ def check_whole(batch: Batch) -> None:
         len(columns.get(name, ())) != len(batch.seeds) for name in names
     ):
         raise InputError(
-            "A function given to `map_batch` must return a dict of the same examples, with `__key__`, `__index__` "
-            "and `__valid__`, if a mix or more maps follow. Return {**batch, ...}, or map it last."
+            "A function given to `map_batch` must return a dict of the same examples, with `__key__`, "
+            "`__index__` and `__valid__`, if a mix or more maps follow. Return {**batch, ...}, or map it "
+            "last."
         )
 
 

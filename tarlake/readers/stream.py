@@ -37,8 +37,8 @@ class Stream(Feed[Cursor]):
     def __repr__(self) -> str:
         pace, (epoch, position) = self._source.pace, self._here()
         return (
-            f"<Stream of {self._source.length:,} examples in batches of {pace.batch_size}, rank {pace.rank} of "
-            f"{pace.world_size}, at position {position:,} of epoch {epoch}>"
+            f"<Stream of {self._source.length:,} examples in batches of {pace.batch_size}, rank {pace.rank} "
+            f"of {pace.world_size}, at position {position:,} of epoch {epoch}>"
         )
 
     @property
@@ -54,7 +54,7 @@ class Stream(Feed[Cursor]):
         return self._with(self._source.pipeline.mapping(function, self._source.context()))
 
     def map_batch(self, function: Callable[[Any], Any]) -> "Stream":
-        """A new stream, with a function run on each batch of tensors. If it comes last it may return anything."""
+        """A new stream, with a function run on each batch of tensors. The last may return anything."""
         return self._with(self._source.pipeline.mapping_batches(function))
 
     def _with(self, pipeline: Pipeline) -> "Stream":

@@ -199,7 +199,7 @@ class Blocks(Ranges):
 
 
 def _holding(starts: Ints, stops: Ints, addresses: Ints) -> tuple[list[Range], Ints]:
-    """For each address the range that starts at or before it and goes furthest. They come in order of first use."""
+    """For each address, the furthest-going range that starts at or before it. In order of first use."""
     order = np.lexsort((stops, starts))
     starts, stops = starts[order], stops[order]
     is_furthest = stops == np.maximum.accumulate(stops)

@@ -74,7 +74,8 @@ class Table:
 
     def of_rows(self, store: Store, rows: Ints) -> Ints:
         """The slots of the records that hold these rows."""
-        return containing(self._row_starts.values, self._find(store, rows, ROWS))
+        own_rows = self._find(store, rows, ROWS)  # first, as it may add to the starts
+        return containing(self._row_starts.values, own_rows)
 
     def shards(self, slots: Ints) -> Ints:
         return self._of_group(0, slots)

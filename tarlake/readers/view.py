@@ -182,8 +182,8 @@ class View:
                 ("the longest sequence", "") if self.rows is None else ("this part", ", fewer parts")
             )
             raise InputError(
-                f"A window covers {shape.extent:,} rows, but {what} has only {lengths.max():,} in {self.catalog}. "
-                f"Ask for shorter windows{remedy}, or pass pad=True."
+                f"A window covers {shape.extent:,} rows, but {what} has only {lengths.max():,} in "
+                f"{self.catalog}. Ask for shorter windows{remedy}, or pass pad=True."
             )
         if short := np.count_nonzero(windows.counts == 0):
             log.warning(

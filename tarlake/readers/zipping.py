@@ -27,8 +27,8 @@ class Zip(Feed[_Place]):
         lengths = [len(stream) for stream in streams]
         if 0 in lengths:
             raise InputError(
-                f"Stream {lengths.index(0)} of the zip has no batch in an epoch. Check its filter, or lower its "
-                "batch size if it has drop_last."
+                f"Stream {lengths.index(0)} of the zip has no batch in an epoch. Check its filter, or lower "
+                "its batch size if it has drop_last."
             )
         if isinstance(until, str) and until not in ("shortest", "longest"):
             raise InputError(f"until is {until!r}. Pass 'shortest', 'longest' or a number of steps.")
@@ -42,7 +42,8 @@ class Zip(Feed[_Place]):
         return int(self._length)
 
     def __repr__(self) -> str:
-        return f"<Zip of {len(self._streams)} streams, at step {self._here().step:,} of {len(self):,} in epoch {self.epoch}>"
+        epoch, step, _ = self._here()
+        return f"<Zip of {len(self._streams)} streams, at step {step:,} of {len(self):,} in epoch {epoch}>"
 
     @property
     def _width(self) -> int:

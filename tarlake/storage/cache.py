@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Cache:
-    """`name` stands for a file's content. `fetch(start, stop)` gives fewer bytes only where that file ends."""
+    """`name` stands for a file's content. `fetch(start, stop)` gives fewer bytes only at its end."""
 
     folder: str
     size: int
@@ -180,7 +180,7 @@ class Cache:
 
 @contextmanager
 def _claim(path: str) -> Iterator[int | None]:
-    """The file, open and locked, or None if another has it. It is removed afterwards unless it was renamed."""
+    """The file, open and locked, or None if another has it. It is then removed, unless it was renamed."""
     descriptor = None
     while descriptor is None:
         try:

@@ -138,8 +138,8 @@ class Store:
                 return data
             if len(data) == size:
                 raise StorageError(
-                    f"Cannot read {self.name_of(path)}: the server sends the whole file when asked for a part. "
-                    "Serve the dataset with one that supports HTTP ranges, such as nginx."
+                    f"Cannot read {self.name_of(path)}: the server sends the whole file when asked for a "
+                    "part. Serve the dataset with one that supports HTTP ranges, such as nginx."
                 )
             raise OSError(f"the server sent {len(data):,} bytes in place of {stop - start:,}")
 

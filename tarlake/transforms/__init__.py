@@ -1,4 +1,4 @@
-"""Transforms to `map` over a stream. Each can also be called on one example, or with `.batch()` on a batch."""
+"""Transforms to `map` over a stream. Each also takes one example, or with `.batch()` a batch."""
 
 from tarlake.transforms.text import NextToken
 from tarlake.transforms.transform import from_config

@@ -22,8 +22,18 @@ def written(url, records, **options):
 
 def test_arrays_and_numbers_are_tensors_in_their_dtype_and_the_rest_lists(url):
     def record(i):
-        arrays = {"u.npy": np.full(2, i, np.uint16), "s.npy": np.float16(i), "z.npy.gz": np.full(2, i, np.int8)}
-        return arrays | {"cls": i, "txt": "é" * i, "json": {"i": i}, "bin": bytes(i), "name.npy": np.array(f"n{i}")}
+        arrays = {
+            "u.npy": np.full(2, i, np.uint16),
+            "s.npy": np.float16(i),
+            "z.npy.gz": np.full(2, i, np.int8),
+        }
+        return arrays | {
+            "cls": i,
+            "txt": "é" * i,
+            "json": {"i": i},
+            "bin": bytes(i),
+            "name.npy": np.array(f"n{i}"),
+        }
 
     (batch,) = written(url, map(record, range(2))).stream(2, shuffle=False)
     assert plain(batch) == {
@@ -43,7 +53,11 @@ def test_arrays_and_numbers_are_tensors_in_their_dtype_and_the_rest_lists(url):
 
 
 @settings(max_examples=30)
-@given(st.lists(st.sampled_from([0, 1, 900, 4063, 4064, 4065, 8160, 20_000]), min_size=2, max_size=9, unique=True))
+@given(
+    st.lists(
+        st.sampled_from([0, 1, 900, 4063, 4064, 4065, 8160, 20_000]), min_size=2, max_size=9, unique=True
+    )
+)
 def test_a_varying_first_axis_is_zero_padded_whatever_pieces_it_spans(tmp_path_factory, lengths):
     arrays = [np.random.default_rng(n).random((n, 2)) for n in lengths]
     data = written(tmp_path_factory.mktemp("b") / "data", ({"x.npy": array} for array in arrays))
@@ -72,7 +86,10 @@ def test_a_field_that_only_the_last_shard_has_is_in_every_batch(url):
 
 def test_arrays_that_vary_past_their_first_axis_come_as_a_list(tmp_path):
     data = written(tmp_path / "data", [{"x.npy": np.ones((2, n), np.uint8)} for n in (1, 3)])
-    for stream in (data.stream(2, shuffle=False), data.stream(1, shuffle=False).map(lambda e: {"x": e["x"] + 0})):
+    for stream in (
+        data.stream(2, shuffle=False),
+        data.stream(1, shuffle=False).map(lambda e: {"x": e["x"] + 0}),
+    ):
         assert [tuple(one.shape) for batch in stream for one in batch["x"]] == [(2, 1), (2, 3)]
         assert isinstance(next(iter(stream))["x"], list)
 
@@ -94,7 +111,11 @@ def test_a_plain_function_sees_each_example_as_the_dataset_gives_it(tmp_path):
 
     def note(example):
         seen.append(plain(example))
-        return example | {"x": example["x"][1:], "sum": int(example["x"].sum()), "half": torch.ones(2).bfloat16()}
+        return example | {
+            "x": example["x"][1:],
+            "sum": int(example["x"].sum()),
+            "half": torch.ones(2).bfloat16(),
+        }
 
     (batch,) = data.stream(3, shuffle=False).map(note)
     assert seen == plain(data)
@@ -113,11 +134,15 @@ def test_an_examples_randomness_depends_on_seed_epoch_and_example_alone(tmp_path
 
     def noise(*streams):
         batches = [batch for stream in streams for batch in stream]
-        return {i: n for batch in batches for i, n in zip(batch["__index__"].tolist(), batch["noise"].tolist())}
+        return {
+            i: n for batch in batches for i, n in zip(batch["__index__"].tolist(), batch["noise"].tolist())
+        }
 
     stream = data.stream(7).map(with_noise)
     first, second = noise(stream), noise(stream)
-    assert first == noise(*(data.stream(4, shuffle=False, rank=r, world_size=2).map(with_noise) for r in (0, 1)))
+    assert first == noise(
+        *(data.stream(4, shuffle=False, rank=r, world_size=2).map(with_noise) for r in (0, 1))
+    )
     other_seed, mapped_twice = noise(data.stream(seed=1).map(with_noise)), noise(stream.map(with_noise))
     assert len({*first.values(), *second.values(), *other_seed.values(), *mapped_twice.values()}) == 160
 

@@ -14,7 +14,9 @@ def flip(url, number, width=4):
     """Change the last byte of a record's values, and give the path of its shard."""
     for shard in stored.manifest(url)["shards"]:
         content = bytearray(stored.read(url, shard["path"]))
-        if (at := content.find(values := values_of(number, width).tobytes(), content.find(b"r%d." % number))) > 0:
+        if (
+            at := content.find(values := values_of(number, width).tobytes(), content.find(b"r%d." % number))
+        ) > 0:
             content[at + len(values) - 1] ^= 1
             stored.replace(url, shard["path"], bytes(content))
             return shard["path"]

@@ -37,7 +37,7 @@ def test_what_is_not_there_raises_an_error_of_the_usual_kind(data):
         data[100]
     with pytest.raises(KeyError, match="'r50'"):
         data[:50]["r50"]
-    with pytest.raises(InputError, match="not by 1.5"):
+    with pytest.raises(InputError, match=r"not by 1.5"):
         data[1.5]
     with pytest.raises(InputError, match="select 'x'"):
         data.select("x.npy")
@@ -49,7 +49,7 @@ def test_looking_up_a_repeated_key_raises(tmp_path):
     write_numbers(tmp_path / "data", 3)
     data = write_numbers(tmp_path / "data", 3, first=2, mode="append")
     assert data["r4"]["x"][0] == 4000
-    with pytest.raises(InputError, match="'r2' is repeated.*2, 3"):
+    with pytest.raises(InputError, match=r"'r2' is repeated.*2, 3"):
         data["r2"]
 
 
@@ -65,7 +65,11 @@ def test_slices_and_filters_compose_as_they_do_on_a_list(data, first, labels, se
 
 
 def test_records_are_partitioned_with_the_remainder_last(data):
-    assert [keys_of(data.partition(i, 3)) for i in range(3)] == [[*range(33)], [*range(33, 66)], [*range(66, 100)]]
+    assert [keys_of(data.partition(i, 3)) for i in range(3)] == [
+        [*range(33)],
+        [*range(33, 66)],
+        [*range(66, 100)],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,12 @@ def test_where_takes_sql_or_an_expression(data, condition, expected):
 
 @pytest.mark.parametrize(
     ("condition", "message"),
-    [("lable < 2", "no metadata 'lable'"), ("label <", "Cannot filter"), ("n + 1", "not true or false"), (3, "SQL")],
+    [
+        ("lable < 2", "no metadata 'lable'"),
+        ("label <", "Cannot filter"),
+        ("n + 1", "not true or false"),
+        (3, "SQL"),
+    ],
 )
 def test_a_bad_condition_is_explained(data, condition, message):
     with pytest.raises(InputError, match=message):
@@ -94,7 +103,12 @@ def test_the_index_is_a_lazy_frame_that_reads_no_tar(bucket, proxy):
     write_numbers(f"{bucket}/data", 40, shard_size="8KB")
     frame = tarlake.open(f"{bucket}/data", storage_options=proxy.options).index()
     assert frame.collect_schema().names() == ["key", "n", "label"]
-    assert frame.filter(pl.col("label") == 3).select("key").collect()["key"].to_list() == ["r3", "r13", "r23", "r33"]
+    assert frame.filter(pl.col("label") == 3).select("key").collect()["key"].to_list() == [
+        "r3",
+        "r13",
+        "r23",
+        "r33",
+    ]
     assert frame.head(9).collect()["n"].to_list() == list(range(9))
     assert frame.select(pl.len()).collect().item() == 40
     assert not proxy.shard_requests
@@ -145,9 +159,13 @@ def test_the_kept_dataset_of_format_1_opens(monkeypatch, version, whole_index_by
 
 def test_a_dataset_works_as_a_map_style_torch_dataset_and_pickles(data):
     batch = next(iter(torch.utils.data.DataLoader(pickle.loads(pickle.dumps(data[10:])), batch_size=3)))
-    assert (list(batch["__key__"]), batch["x"][:, 0].tolist()) == (["r10", "r11", "r12"], [10000, 11000, 12000])
+    assert (list(batch["__key__"]), batch["x"][:, 0].tolist()) == (
+        ["r10", "r11", "r12"],
+        [10000, 11000, 12000],
+    )
 
 
 def test_opening_and_reading_examples_imports_neither_torch_nor_polars(data):
-    code = f"import sys, tarlake; tarlake.open({data.url!r})[3]; print(sorted({{'torch', 'polars'}} & set(sys.modules)))"
+    code = f"import sys, tarlake; tarlake.open({data.url!r})[3]; "
+    code += "print(sorted({'torch', 'polars'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

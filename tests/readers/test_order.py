@@ -51,7 +51,7 @@ def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks
         own = [
             (part[0], part[1])
             for draws in chunks
-            for part in np.split([draws.positions, draws.valid], np.cumsum(draws.counts)[:-1], axis=1)
+            for part in np.hsplit(np.array([draws.positions, draws.valid]), np.cumsum(draws.counts)[:-1])
         ]
         assert len(own) == len(steps)
         for step, (positions, valid) in enumerate(own):
@@ -81,7 +81,9 @@ def test_the_order_does_not_depend_on_where_the_data_lies_or_what_is_selected(da
 
 
 def test_seed_and_epoch_are_not_added():
-    orders = [Order(500, 2, 96, True).place(hash_words(*key), np.arange(500)).indices for key in [(0, 1), (1, 0)]]
+    orders = [
+        Order(500, 2, 96, True).place(hash_words(*key), np.arange(500)).indices for key in [(0, 1), (1, 0)]
+    ]
     assert (orders[0] == orders[1]).mean() < 0.05
 
 

@@ -30,7 +30,9 @@ def data(tmp_path_factory):
 
 
 def test_unshuffled_ranks_take_contiguous_slices(data):
-    ranks = [[batch["__index__"].tolist() for batch in data[:11].stream(4, 0, False, False, r, 2)] for r in (0, 1)]
+    ranks = [
+        [batch["__index__"].tolist() for batch in data[:11].stream(4, 0, False, False, r, 2)] for r in (0, 1)
+    ]
     assert ranks == [[[0, 1, 2, 3], [8, 9]], [[4, 5, 6, 7], [10]]]
 
 
@@ -54,7 +56,10 @@ def test_a_rank_left_with_nothing_gets_a_flagged_filler(data):
 
     batches = [list(data[:3].stream(2, rank=rank, world_size=4).map(with_masks)) for rank in range(4)]
     assert sorted(number for own in batches for number in numbers_in(own)) == [0, 1, 2]
-    flags = [[batch[name].any().item() for name in ("__valid__", "loss_mask", "text_loss_mask")] for (batch,) in batches]
+    flags = [
+        [batch[name].any().item() for name in ("__valid__", "loss_mask", "text_loss_mask")]
+        for (batch,) in batches
+    ]
     assert flags == [[True] * 3] * 3 + [[False] * 3]
 
 
@@ -72,14 +77,17 @@ def test_ranks_that_do_not_divide_the_lanes_are_told_a_better_value(data):
 
 
 @pytest.mark.parametrize(
-    "options", [{"batch_size": 0}, {"seed": -1}, {"rank": 2, "world_size": 2}, {"lanes": 0}, {"on_error": "ignore"}]
+    "options",
+    [{"batch_size": 0}, {"seed": -1}, {"rank": 2, "world_size": 2}, {"lanes": 0}, {"on_error": "ignore"}],
 )
 def test_a_bad_setting_is_named(data, options):
     with pytest.raises(InputError, match=next(iter(options))):
         data.stream(**options)
 
 
-@pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"rank": 1, "world_size": 2}, {"shuffle": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"drop_last": True}, {"rank": 1, "world_size": 2}, {"shuffle": False}]
+)
 def test_a_state_saved_at_any_step_gives_the_same_suffix(data, options):
     check_resumes_at_every_step(lambda: data[:41].stream(5, seed=3, **options).map(with_noise))
 
@@ -119,11 +127,20 @@ def test_a_state_brings_its_own_shuffle_settings(data, caplog):
 def test_a_state_of_order_version_1_resumes_for_ever():
     from tests.support import format1, order_oracle
 
-    state = {"order_version": 1, "version": 2, "fingerprint": "592cd758b85e546cf934333eff9e2a00", "seed": 7, "shuffle": True}
+    state = {
+        "order_version": 1,
+        "version": 2,
+        "fingerprint": "592cd758b85e546cf934333eff9e2a00",
+        "seed": 7,
+        "shuffle": True,
+    }
     state |= {"lanes": 2, "block": 2, "epoch": 3, "position": 5}
     stream = tarlake.open(format1.FOLDER).windows(2, pad=True).stream(99, seed=7, lanes=2)
     stream.load_state_dict(state)
-    assert next(iter(stream))["__index__"].tolist() == order_oracle.epoch_order(19, 2, 2, order_oracle.hashed(7, 3))[5:]
+    assert (
+        next(iter(stream))["__index__"].tolist()
+        == order_oracle.epoch_order(19, 2, 2, order_oracle.hashed(7, 3))[5:]
+    )
 
 
 def test_a_state_is_refused_after_an_append_and_names_the_version_to_open(url):
@@ -148,7 +165,11 @@ def test_a_state_is_refused_on_other_examples_of_the_same_count(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"order_version": 2}, "Upgrade"), ({"position": 104}, "'position' is 104"), ({"seed": "1"}, "'seed' is '1'")],
+    [
+        ({"order_version": 2}, "Upgrade"),
+        ({"position": 104}, "'position' is 104"),
+        ({"seed": "1"}, "'seed' is '1'"),
+    ],
 )
 def test_a_spoiled_state_is_refused(data, change, message):
     with pytest.raises(InputError, match=message):
@@ -184,7 +205,9 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
     def in_use():
         gc.collect()
         links = [os.path.realpath(f"/dev/fd/{name}") for name in os.listdir("/dev/fd")]
-        return threading.active_count(), sorted(link for link in links if "socket:" not in link and "/proc/" not in link)
+        return threading.active_count(), sorted(
+            link for link in links if "socket:" not in link and "/proc/" not in link
+        )
 
     numbers_in(data.stream())
     before, stream = in_use(), data.stream(2)
@@ -228,14 +251,18 @@ def test_a_billion_windows_need_no_list_of_them(tmp_path):
     tracemalloc.stop()
     assert len(windows) == 1001 * 10**6 - 128
     assert peak < 50 << 20
-    np.testing.assert_array_equal(batch["tokens"], tokens[(batch["__index__"].numpy()[:, None] + np.arange(129)) % 10**6])
+    np.testing.assert_array_equal(
+        batch["tokens"], tokens[(batch["__index__"].numpy()[:, None] + np.arange(129)) % 10**6]
+    )
 
 
 def test_a_resume_among_a_billion_records_loads_only_the_indexes_it_needs(tmp_path, monkeypatch):
     write_numbers(tmp_path / "data", 10_000)
     repeat_shards(tmp_path / "data", 100_000)
     opened, open_index = [], tarlake.manifests.index.Index.open
-    monkeypatch.setattr(tarlake.manifests.index.Index, "open", lambda *of: opened.append(of) or open_index(*of))
+    monkeypatch.setattr(
+        tarlake.manifests.index.Index, "open", lambda *of: opened.append(of) or open_index(*of)
+    )
     stream = tarlake.open(tmp_path / "data").stream()
     stream.load_state_dict(saved(stream) | {"position": 9 * 10**8})
     (batch,) = take(stream, 1)

@@ -19,7 +19,9 @@ def brute_force(sequences, n, stride, step, pad, episodes=None):
         for start in range(0, len(rows), stride):
             places = [start + k * step for k in range(n)]
             if (pad or places[-1] < len(rows)) and (episodes is None or number in episodes):
-                windows.append(([rows[min(p, len(rows) - 1)] for p in places], [p >= len(rows) for p in places]))
+                windows.append(
+                    ([rows[min(p, len(rows) - 1)] for p in places], [p >= len(rows) for p in places])
+                )
     return windows
 
 
@@ -29,7 +31,7 @@ def check(data, expected, pad, whole=True):
     assert sorted(found) == list(range(len(expected))) == list(range(len(data)))
     for i, ((rows, is_pad), example) in enumerate(zip(expected, data)):
         batch, at = found[i]
-        assert (batch["a"][at].numpy().T == rows).all()
+        assert (rows == batch["a"][at].numpy().T).all()
         assert batch["b"][at].tolist() == ([-row for row in rows] if whole else -rows[0])
         assert batch["txt"][at] == example["txt"] == f"s{rows[0] // 1000}"
         assert example["a"].tolist() == batch["a"][at].tolist()
@@ -46,7 +48,9 @@ def check(data, expected, pad, whole=True):
     whole=st.booleans(),
     episodes=st.none() | st.sets(st.integers(0, 5), min_size=1),
 )
-def test_windows_equal_a_brute_force_list(tmp_path_factory, sequences, shape, width, shard_size, whole, episodes):
+def test_windows_equal_a_brute_force_list(
+    tmp_path_factory, sequences, shape, width, shard_size, whole, episodes
+):
     n, stride, step, pad = shape
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index_builder, "GROUP_RECORDS", 3)
@@ -85,10 +89,12 @@ def test_a_single_sequence_is_partitioned_by_rows_with_the_remainder_last(tmp_pa
     for part, rows in enumerate([range(5), range(5, 10), range(10, 15), range(15, 23)]):
         own = data.partition(part, 4)
         assert [row for example in own for row in (-example["b"]).tolist()] == list(rows)
-        assert [example["a"][:, 0].tolist() for example in own.windows(3)] == [[r, r + 1, r + 2] for r in rows[:-2]]
+        assert [example["a"][:, 0].tolist() for example in own.windows(3)] == [
+            [r, r + 1, r + 2] for r in rows[:-2]
+        ]
         assert plain(data.windows(3).partition(part, 4)) == plain(own.windows(3))
     assert (-data.partition(3, 4).partition(1, 2)[0]["b"]).tolist() == [19, 20]
-    with pytest.raises(InputError, match="this part has only 5.*fewer parts"):
+    with pytest.raises(InputError, match=r"this part has only 5.*fewer parts"):
         data.partition(0, 4).windows(6)
 
 
@@ -113,7 +119,9 @@ def test_encoded_frames_are_read_one_by_one(url):
     data = tarlake.open(url)
     for step in (1, 3):
         (batch,) = data.windows(3, step=step, pad=True).stream(9, shuffle=False)
-        np.testing.assert_array_equal(batch["camera"], frames[np.minimum(np.arange(9)[:, None] + np.arange(3) * step, 8)])
+        np.testing.assert_array_equal(
+            batch["camera"], frames[np.minimum(np.arange(9)[:, None] + np.arange(3) * step, 8)]
+        )
     (batch,) = data.stream(2, shuffle=False)
     assert batch["camera_length"].tolist() == [4, 5]
     np.testing.assert_array_equal(batch["camera"], [[*frames[:4], 0 * frames[0]], frames[4:]])
@@ -138,5 +146,5 @@ def test_impossible_windows_are_refused(tmp_path, take, message):
 def test_a_pad_mask_never_hides_a_field(tmp_path):
     with tarlake.Writer(tmp_path / "data", timed=["a", "a_is_pad"]) as writer:
         writer.write("k", {"a.npy": np.zeros(3), "a_is_pad.npy": np.ones(3, bool)})
-    with pytest.raises(InputError, match="'a_is_pad'.*select"):
+    with pytest.raises(InputError, match=r"'a_is_pad'.*select"):
         tarlake.open(tmp_path / "data").windows(2, pad=True)

@@ -42,7 +42,9 @@ def epoch_order(count, block, lanes, key):
         shuffled = []
         for group in sorted({layout[spot][1] for spot in spots}):
             own = [spot for spot in spots if layout[spot][1] == group]
-            shuffled += [layout[own[permute(i, len(own), hashed(key, 2, own[0]))]][0] for i in range(len(own))]
+            shuffled += [
+                layout[own[permute(i, len(own), hashed(key, 2, own[0]))]][0] for i in range(len(own))
+            ]
         order[lane::lanes] = shuffled
     return order
 
@@ -55,7 +57,9 @@ def mix_order(weights, lengths, lanes, seed, count):
         (turn, lane), sources, node, depth = divmod(position, lanes), list(drawn), 1, 0
         while len(sources) > 1:
             first = sources[: len(sources) // 2]
-            share = round(math.fsum(weights[s] for s in first) / math.fsum(weights[s] for s in sources) * 2**26)
+            share = round(
+                math.fsum(weights[s] for s in first) / math.fsum(weights[s] for s in sources) * 2**26
+            )
             phase = (lane * math.isqrt(primes[depth] << 128) + hashed(seed, node)) % WORD >> 38
             before, after = ((t * share + phase) >> 26 for t in (turn, turn + 1))
             if after > before:

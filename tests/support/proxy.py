@@ -1,6 +1,7 @@
 """An HTTP proxy on loopback for GET and HEAD, which logs, delays and spoils what passes.
 
-`python -m tests.support.proxy PORT SECONDS` runs one that only delays, prints its port, and ends with its input.
+`python -m tests.support.proxy PORT SECONDS` runs one that only delays. It prints its port, and ends
+with its input.
 """
 
 import os
@@ -59,7 +60,9 @@ class Proxy:
     def spoil(self, faults, suffix=".tar"):
         """Give the next GETs of such files these faults, one each."""
         faults = iter(faults)
-        self.fault = lambda one: next(faults, None) if one.method == "GET" and one.path.endswith(suffix) else None
+        self.fault = lambda one: (
+            next(faults, None) if one.method == "GET" and one.path.endswith(suffix) else None
+        )
 
     def _accept(self):
         with suppress(OSError):

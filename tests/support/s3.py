@@ -58,7 +58,12 @@ class Server:
     def publish(self, url):
         """Let anyone read the bucket of `url`, and give the path at which plain HTTP finds `url`."""
         bucket = url.removeprefix("s3://").partition("/")[0]
-        rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{bucket}/*"}
+        rule = {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": "s3:GetObject",
+            "Resource": f"arn:aws:s3:::{bucket}/*",
+        }
         policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
         self.filesystem.call_s3("put_bucket_policy", Bucket=bucket, Policy=policy)
         return url.removeprefix("s3:/")

@@ -38,7 +38,10 @@ def test_it_takes_an_example_or_a_batch_and_changes_neither(data):
     transform, example = pickle.loads(pickle.dumps(T.from_config({"name": "NextToken"}))), data[0]
     assert plain(transform(example)["targets"]) == ("int64", [11, 12])
     assert set(example) == {"__key__", "tokens"}
-    assert plain(transform.batch({"tokens": torch.tensor([[1, 2, 3]])})["targets"]) == ("torch.int64", [[2, 3]])
+    assert plain(transform.batch({"tokens": torch.tensor([[1, 2, 3]])})["targets"]) == (
+        "torch.int64",
+        [[2, 3]],
+    )
     with pytest.raises(InputError, match=r"call `\.batch\(\)`"):
         transform({"tokens": np.zeros((2, 3), int)})
 
@@ -51,7 +54,7 @@ def test_it_drops_into_a_webdataset_pipeline(data):
 
 def test_a_pipeline_that_cannot_work_fails_when_it_is_built(data, tmp_path):
     other = write_numbers(tmp_path / "other", 2).stream()
-    with pytest.raises(InputError, match="needs 'tokens'.*only 'x'"):
+    with pytest.raises(InputError, match=r"needs 'tokens'.*only 'x'"):
         other.map(T.NextToken())
     with pytest.raises(InputError, match=r"windows\(n \+ 1\)"):
         data.windows(1).stream().map(T.NextToken())
@@ -62,7 +65,8 @@ def test_a_pipeline_that_cannot_work_fails_when_it_is_built(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("config", "message"), [({"name": "Next"}, "'NextToken'"), ({"name": "NextToken", "key": 1}, "takes 'field'")]
+    ("config", "message"),
+    [({"name": "Next"}, "'NextToken'"), ({"name": "NextToken", "key": 1}, "takes 'field'")],
 )
 def test_a_bad_config_lists_the_choices(config, message):
     with pytest.raises(InputError, match=message):
