@@ -15,7 +15,7 @@ demo: $(VENV)/installed-base
 	$(BIN)/tarlake demo $(ARGS)
 
 test: $(VENV)/installed-dev
-	scripts/with-minio $(VENV)/minio $(BIN)/python -m pytest $(ARGS)
+	scripts/with-minio $(VENV)/minio $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -30,9 +30,10 @@ $(VENV)/installed-torch:
 	touch $@
 
 $(VENV)/installed-base: pyproject.toml $(VENV)/installed-torch
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[all]"
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml $(VENV)/installed-torch
 	$(INSTALL) --editable ".[dev]"
+	$(INSTALL) --no-deps the_well
 	touch $(VENV)/installed-base $@

@@ -29,6 +29,10 @@ class MissingFileError(StorageError):
     """A file does not exist. The caller knows whether that is damage or a wrong path."""
 
 
+class MissingExtraError(InputError, ImportError):
+    """A feature needs a package that one of tarlake's extras installs."""
+
+
 class MissingKeyError(InputError, KeyError):
     """No record, or no asset, has this name."""
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tarlake.cli import info, verify, write
+from tarlake.cli import demo, info, verify, write
 from tarlake.cli.output import BAD_INPUT, DAMAGE, complain
 from tarlake.errors import DamageError, TarlakeError
 from tarlake.release import RELEASE
@@ -47,6 +47,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo.demo)
 app.add_typer(write.app, name="write")
 app.command()(info.info)
 app.command()(verify.verify)

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tarlake.errors import InputError, whole_number
 from tarlake.readers.feed import Feed, Step
@@ -18,6 +18,9 @@ from tarlake.readers.source import Source, entry
 from tarlake.readers.stages import Pipeline
 from tarlake.readers.steps import Cursor
 from tarlake.storage.watch import Counts
+
+if TYPE_CHECKING:
+    from tarlake.readers.spec import Spec
 
 log = logging.getLogger("tarlake")
 
@@ -56,6 +59,12 @@ class Stream(Feed[Cursor]):
     def map_batch(self, function: Callable[[Any], Any]) -> "Stream":
         """A new stream, with a function run on each batch of tensors. The last may return anything."""
         return self._with(self._source.pipeline.mapping_batches(function))
+
+    def spec(self) -> "dict[str, Spec]":
+        """The shape and dtype of each key of a batch."""
+        from tarlake.readers.spec import spec_of
+
+        return spec_of(self._source)
 
     def _with(self, pipeline: Pipeline) -> "Stream":
         stream = Stream(replace(self._source, pipeline=pipeline), self._here())

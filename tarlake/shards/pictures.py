@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError, TarlakeError
+from tarlake.errors import InputError
+from tarlake.extras import require
 from tarlake.shards import npy
 
 FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG"}
@@ -23,14 +24,7 @@ _PIXELS = {  # Pillow's mode: the dtype, and the axes after height and width
 
 
 def _pillow() -> Any:
-    try:
-        from PIL import Image
-    except ImportError:
-        raise TarlakeError(
-            "Encoding and decoding pictures needs the `images` extra. In a checkout of tarlake, run: "
-            'pip install ".[images]"'
-        ) from None
-    return Image
+    return require("PIL.Image", "images", "Encoding and decoding pictures")
 
 
 def encode(picture: Any, suffix: str) -> bytes:

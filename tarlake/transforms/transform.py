@@ -1,6 +1,5 @@
 """What all of our transforms share: one vectorised function, run on a batch or on a single example."""
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeAlias
@@ -16,16 +15,11 @@ from tarlake.transforms.layout import Context, Key, Layout, is_tensor, to_tensor
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Rng: TypeAlias = np.random.Generator | int | None
 
-_BY_NAME: dict[str, type["Transform"]] = {}
-
 
 class Transform(ABC):
     """A subclass is a frozen dataclass. It says what it `needs` and `gives`, and computes that in `apply`."""
 
     is_random: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        _BY_NAME.setdefault(cls.__name__, cls)
 
     @property
     @abstractmethod
@@ -109,19 +103,3 @@ class Transform(ABC):
             f"{type(self).__name__} needs {name!r}, but at this point there is only {listing(names)}. "
             "Select that field, map what gives it first, or name another with `field=`."
         )
-
-
-def from_config(config: Mapping[str, Any]) -> Transform:
-    """Build a transform from a dict of its `name` and its arguments, such as `{"name": "NextToken"}`."""
-    arguments = dict(config) if isinstance(config, Mapping) else {}
-    name = arguments.pop("name" if "name" in arguments else "type", None)
-    if not isinstance(name, str) or name not in _BY_NAME:
-        raise InputError(
-            f"The config {config!r:.200} names no transform. Set 'name' to one of {listing(_BY_NAME)}."
-        )
-    kind: Any = _BY_NAME[name]
-    known = [entry.name for entry in dataclasses.fields(kind) if entry.init]
-    if unknown := [argument for argument in arguments if argument not in known]:
-        raise InputError(f"{name} has no argument {listing(unknown)}. It takes {listing(known)}.")
-    transform: Transform = kind(**arguments)
-    return transform

@@ -1,0 +1,50 @@
+"""Timing contenders in turns, and printing the result as a Markdown table."""
+
+import gc
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+ROUNDS = 5
+
+
+def seconds(work: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def rate(work: Callable[[], float]) -> Callable[[], float]:
+    """From work that returns how much it did, to a function that gives how much it does a second."""
+
+    def measure() -> float:
+        done: list[float] = []
+        elapsed = seconds(lambda: done.append(work()))
+        return done[0] / elapsed
+
+    return measure
+
+
+def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
+    """The median of each one's results. They take turns, after one round that warms caches and is dropped."""
+    results: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, contender in contenders.items():
+            results[name].append(contender())
+    return {name: statistics.median(found[1:]) for name, found in results.items()}
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows)]
+    print(f"\n{title}\n")
+    for row in (header, ["-" * width for width in widths], *rows):
+        print("|", " | ".join(cell.ljust(width) for cell, width in zip(row, widths)), "|", flush=True)
+
+
+def shared_data() -> Path | None:
+    """The folder of real public files, if it is there."""
+    folder = Path(os.environ.get("TARLAKE_SHARED", Path(__file__).parents[2] / "shared")) / "data"
+    return folder if folder.is_dir() else None
