@@ -1,6 +1,7 @@
 """`tarlake info`."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from tarlake.cli import options
@@ -42,14 +43,13 @@ def show(summary: dict[str, Any]) -> None:
         overview.append(("rows", f"{summary['rows']:,} in {counted(summary['sequences'], 'sequence')}"))
     if summary["skipped"]:
         overview.append(("skipped", reasons(summary["skipped"])))
-    if summary["stats"]:
-        overview.append(("statistics", ", ".join(summary["stats"])))
     sections: dict[str, list[Any]] = {
         "Fields": [(name, *_field(field)) for name, field in summary["fields"].items()],
         "Metadata": [
             (name, column["type"], "nullable" if column["nullable"] else "")
             for name, column in summary["metadata"].items()
         ],
+        "Statistics": [(name, *_statistics(values)) for name, values in summary["stats"].items()],
         "Assets": [(name, format_size(asset["bytes"])) for name, asset in summary["assets"].items()],
         "Provenance": [(name, _brief(value)) for name, value in commit["provenance"].items()],
         "Shards": [
@@ -77,6 +77,18 @@ def _field(field: dict[str, Any]) -> tuple[str, str, str]:
 
     values = "" if field["shape"] is None else f"{field['dtype']} {format_shape(field['shape'])}"
     return field["codec"], values, ", ".join(flag for flag in ("timed", "optional") if field[flag])
+
+
+def _statistics(values: dict[str, list[Any]]) -> tuple[str, ...]:
+    """One line for all of a field's dimensions. Where they differ, it gives the range of their values."""
+
+    def span(name: str, *ends: Callable[[list[float]], float]) -> str:
+        known = [value for value in values.get(name, ()) if value is not None]
+        shown = dict.fromkeys(f"{end(known):.4g}" for end in ends) if known else ["none"]
+        return f"{name} {' to '.join(shown)}"
+
+    unusable = f"{sum(values.get('nan', ())):,} NaN, {sum(values.get('inf', ())):,} infinite"
+    return span("mean", min, max), span("std", min, max), span("min", min), span("max", max), unusable
 
 
 def _brief(value: Any) -> str:

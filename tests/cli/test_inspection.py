@@ -41,6 +41,15 @@ def test_text_from_a_dataset_is_printed_as_it_is_and_cannot_drive_the_terminal(t
     assert r"[/red] :smile: \x1b[2J" in shown
 
 
+def test_info_gives_each_fields_statistics_in_a_line_and_counts_what_is_not_finite(tmp_path):
+    with tarlake.Writer(tmp_path / "data", timed=["x"], stats=["x", "void"]) as writer:
+        rows = [[1, 10], [3, 30], [np.nan, np.inf], [np.nan, -np.inf], [np.nan, np.nan]]
+        writer.write("a", {"x.npy": np.array(rows), "void.npy": np.array([np.nan])})
+    shown = " ".join(run("info", tmp_path / "data").stdout.split())
+    assert "x mean 2 to 20 std 1 to 10 min 1 max 30 4 NaN, 2 infinite" in shown
+    assert "void mean none std none min none max none 1 NaN, 0 infinite" in shown
+
+
 def test_info_imports_no_heavy_library(dataset):
     assert not modules_after("info", dataset) & {"torch", "pyarrow", "polars", "rich", "s3fs", "tiktoken"}
 
