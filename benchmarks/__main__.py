@@ -7,7 +7,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-NAMES = ["read", "write"]  # modules with `run(folder)`
+NAMES = ["read", "write", "s3"]  # modules with `run(folder)`
 
 
 def main() -> None:

@@ -5,12 +5,14 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tarlake.errors import InputError, whole_number
+from tarlake.readers.keys import Texts
 from tarlake.readers.mailbox import Mailbox
 from tarlake.readers.order import ORDER_VERSION
 from tarlake.readers.source import entry
@@ -23,6 +25,13 @@ if TYPE_CHECKING:
 Place = TypeVar("Place", bound=tuple[Any, ...])  # a cursor, whose first entry is the epoch
 
 _MOST_EPOCHS = 2**31
+
+
+def _refuse_batches(batches: Any, **_: Any) -> NoReturn:
+    raise InputError("A stream gives whole batches already. Pass batch_size=None to its DataLoader.")
+
+
+default_collate_fn_map[Texts] = _refuse_batches  # only a batch has its keys in this form
 
 
 class Step(NamedTuple):

@@ -3,7 +3,7 @@
 import json
 import mmap
 import multiprocessing.context
-import multiprocessing.sharedctypes
+import multiprocessing.heap
 import os
 import struct
 from typing import Any
@@ -18,20 +18,26 @@ class Mailbox:
     def __init__(self, size: int) -> None:
         self._memory: Any = mmap.mmap(-1, size + _SLACK)  # a fork shares it, and it takes no descriptor
         self._owner = os.getpid()
+        self._passable: multiprocessing.heap.BufferWrapper | None = None  # its memory, once it was spawned
 
     def __getstate__(self) -> dict[str, Any]:
         if multiprocessing.context.get_spawning_popen() is None:
-            return {"_memory": bytearray(self._memory), "_owner": None}  # a plain copy shares nothing
-        if isinstance(self._memory, mmap.mmap | bytearray):
-            shared = multiprocessing.sharedctypes.RawArray("B", len(self._memory))
-            memoryview(shared).cast("B")[:] = bytes(self._memory)
-            self._memory, self._owner = shared, os.getpid()
-        return self.__dict__
+            return {"content": bytes(self._memory)}  # a plain copy shares nothing
+        if self._passable is None:
+            content, self._passable = (
+                bytes(self._memory),
+                multiprocessing.heap.BufferWrapper(len(self._memory)),
+            )
+            self._memory, self._owner = self._passable.create_memoryview(), os.getpid()
+            self._memory[:] = content
+        return {"passable": self._passable, "owner": self._owner}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if self._owner is None:
-            self._replace(bytes(self._memory))
+        if "content" in state:
+            self._replace(state["content"])
+        else:
+            self._passable, self._owner = state["passable"], state["owner"]
+            self._memory = state["passable"].create_memoryview()
 
     @property
     def workers_ran(self) -> bool:
@@ -42,10 +48,9 @@ class Mailbox:
 
     def post(self, state: dict[str, Any]) -> None:
         text = json.dumps(state).encode()
+        # A process that copied the stream and moves it is no worker of its parent.
         if self._owner != os.getpid() or _HEADER.size + len(text) > len(self._memory):
-            self._replace(
-                bytes(len(text) + _SLACK)
-            )  # a process that copied the stream is no worker of its parent
+            self._replace(bytes(len(text) + _SLACK))
         struct.pack_into(f"qq{len(text)}s", self._memory, 0, 0, len(text), text)
 
     def read(self) -> dict[str, Any]:
@@ -54,5 +59,5 @@ class Mailbox:
         return state
 
     def _replace(self, content: bytes) -> None:
-        self._memory, self._owner = mmap.mmap(-1, len(content)), os.getpid()
+        self._memory, self._owner, self._passable = mmap.mmap(-1, len(content)), os.getpid(), None
         self._memory[:] = content

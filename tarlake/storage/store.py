@@ -1,9 +1,11 @@
 """The files below one URL, on any file system that fsspec knows."""
 
+import gc
 import os
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -101,6 +103,7 @@ class Store:
             options["client_kwargs"] = _http_settings() | dict(options.get("client_kwargs", {}))
         if kind.async_impl:
             options["use_listings_cache"] = False  # or versions committed later would never be seen
+            _spare_connections_in_children()
         filesystem, name = fsspec.core.url_to_fs(url, **options)
         if protocol == "s3" and single_try:
             filesystem.retries = 1
@@ -169,6 +172,13 @@ class Store:
 
     def remove(self, path: str) -> None:
         self.request("remove", path, lambda filesystem, name: filesystem.rm_file(name))
+
+
+@cache
+def _spare_connections_in_children() -> None:
+    """A forked child shares its parent's epoll set. If it collected the connections that it inherits, they
+    would leave that set, and the parent's next requests would hear nothing until they timed out."""
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 def _s3_settings(single_try: bool) -> dict[str, Any]:

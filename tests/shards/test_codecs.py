@@ -27,6 +27,6 @@ def test_a_dtype_survives_its_name_in_the_schema(dtype):
 
 
 def test_without_pillow_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(TarlakeError, match=r"\[images\]"):
         pictures.encode(np.zeros((2, 2), np.uint8), "png")
