@@ -8,7 +8,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 .NOTPARALLEL:
 
 demo: $(VENV)/installed-base
@@ -16,6 +16,9 @@ demo: $(VENV)/installed-base
 
 test: $(VENV)/installed-dev
 	scripts/with-minio $(VENV)/minio $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+bench: $(VENV)/installed-dev
+	scripts/with-minio $(VENV)/minio $(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

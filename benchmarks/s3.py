@@ -1,6 +1,7 @@
 """Shuffled batches from an object store with a cold cache, beside webdataset and beside bare s3fs."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ _RANGE_BYTES, _RANGES_AT_ONCE = 8 << 20, 16
 def run(folder: Path) -> None:
     rows = []
     with delayed_minio(folder) as remote:
-        for size in samples.SIZES[1:]:
+        for size in (one._replace(count=3 * one.count) for one in samples.SIZES[1:]):  # about 2 GB
             samples.write_tarlake(size(), url := f"{remote.bucket}/data")
             shards = remote.server.filesystem.find(f"{url}/shards", detail=True)
             links = [f"{remote.http}/{name.partition('/')[2]}" for name in shards]
@@ -38,10 +39,8 @@ def run(folder: Path) -> None:
 
 
 def _cold(url: str, remote: Remote, cache: Path) -> float:
-    try:
-        return rate(partial(samples.read_tarlake, url, storage_options=remote.options, cache_dir=cache))()
-    finally:
-        shutil.rmtree(cache, ignore_errors=True)
+    shutil.rmtree(cache, ignore_errors=True)
+    return rate(partial(samples.read_tarlake, url, storage_options=remote.options, cache_dir=cache))()
 
 
 def _raw(remote: Remote, shards: dict[str, dict], count: int) -> int:
@@ -53,6 +52,7 @@ def _raw(remote: Remote, shards: dict[str, dict], count: int) -> int:
         for name, entry in shards.items()
         for start in range(0, entry["size"], _RANGE_BYTES)
     ]
-    parts = filesystem.cat_ranges(*map(list, zip(*ranges)), batch_size=_RANGES_AT_ONCE)
-    assert [len(part) for part in parts] == [stop - start for _, start, stop in ranges]
+    with ThreadPoolExecutor(_RANGES_AT_ONCE) as pool:  # `cat_ranges` would hold them all, which is slower
+        sizes = pool.map(lambda one: len(filesystem.cat_file(one[0], start=one[1], end=one[2])), ranges)
+        assert list(sizes) == [stop - start for _, start, stop in ranges]
     return count

@@ -25,6 +25,7 @@ def _stop_all() -> None:
         interrupt()
     for thread, _ in running:
         thread.join()
+    _running.clear()
 
 
 class Worker:
@@ -32,13 +33,14 @@ class Worker:
 
     def __init__(self, name: str, work: Callable[[], None], interrupt: Callable[[], None]) -> None:
         self._interrupt = interrupt
+        self._running = _running  # a loop left open is closed after this module's names are gone
         self._thread = threading.Thread(target=work, name=f"tarlake-{name}", daemon=True)
         self._thread.start()
         _running[self._thread] = interrupt
 
     def stop(self) -> None:
         # Absent in a forked child, where the thread is gone and its locks may be held for ever.
-        if _running.pop(self._thread, None) is None:
+        if self._running.pop(self._thread, None) is None:
             return
         self._interrupt()
         if self._thread is not threading.current_thread():

@@ -14,7 +14,7 @@ from tarlake.readers.files import Opened, Range
 from tarlake.readers.view import GAP_BYTES
 from tarlake.runs import Ints, containing, ints, merge
 from tarlake.shards.checksums import file_hash
-from tarlake.storage.cache import REQUEST_BYTES
+from tarlake.storage.cache import REQUEST_BYTES, Fetch
 from tarlake.storage.failures import explained
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.storage.watch import Watch
@@ -122,7 +122,7 @@ class Ranges(Shards):
         starts = range(wanted.start, wanted.stop, REQUEST_BYTES)
         path = self._path(wanted)
         return b"".join(
-            [self.store.read_range(path, at, min(at + REQUEST_BYTES, wanted.stop)) for at in starts]
+            [self.store.view_range(path, at, min(at + REQUEST_BYTES, wanted.stop)) for at in starts]
         )
 
 
@@ -178,18 +178,16 @@ class Blocks(Ranges):
     def _prefetch(self, wanted: Range) -> None:
         fetched = []
 
-        def fetch(start: int, stop: int) -> bytes:
+        def fetch(start: int, stop: int) -> memoryview | bytes:
             fetched.append(start)
-            return self.store.read_range(self._path(wanted), start, stop)
+            return self.store.view_range(self._path(wanted), start, stop)
 
         if (file := self._fill(wanted, wait=False, fetch=fetch)) is not None:
             file.close()
             self._watch.count("cache_hits", not fetched)
 
-    def _fill(
-        self, wanted: Range, wait: bool, fetch: Callable[[int, int], bytes] | None = None
-    ) -> Opened | None:
-        fetch = fetch or partial(self.store.read_range, self._path(wanted))
+    def _fill(self, wanted: Range, wait: bool, fetch: Fetch | None = None) -> Opened | None:
+        fetch = fetch or partial(self.store.view_range, self._path(wanted))
         entry = self._cache.fill(self._name(wanted), wanted.start, wanted.stop, fetch, self._watch, wait)
         return None if entry is None else Opened(entry.descriptor, wanted.start - entry.start)
 

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tarlake.errors import StorageError
 from tarlake.sizes import parse_size
@@ -20,6 +20,8 @@ from tarlake.storage.watch import Watch
 
 DEFAULT_SIZE = 10 << 30
 REQUEST_BYTES = 16 << 20
+
+Fetch: TypeAlias = Callable[[int, int], memoryview | bytes]
 
 _ENTRY = re.compile(r"(\d+)-(\d+)(\.part)?")
 _PATIENCE_SECONDS = 60  # with another process that is filling the same range
@@ -65,9 +67,7 @@ class Cache:
                     return Entry(descriptor, first)
         return None
 
-    def fill(
-        self, name: str, start: int, stop: int, fetch: Callable[[int, int], bytes], watch: Watch, wait: bool
-    ) -> Entry | None:
+    def fill(self, name: str, start: int, stop: int, fetch: Fetch, watch: Watch, wait: bool) -> Entry | None:
         """An entry that covers the range, made of what the cache has and what it must fetch.
 
         None if there is no room, or if another process is at it and `wait` is false or our patience ends.
@@ -109,13 +109,11 @@ class Cache:
         entries = ((int(m[1]), int(m[2]), f"{folder}/{m[0]}") for m in matches if m and not m[3])
         return sorted(entry for entry in entries if entry[0] < stop and start < entry[1])
 
-    def _write(
-        self, descriptor: int, name: str, start: int, stop: int, fetch: Callable[[int, int], bytes]
-    ) -> int:
+    def _write(self, descriptor: int, name: str, start: int, stop: int, fetch: Fetch) -> int:
         """Write the range into a file, and say how far it reaches."""
         at = start
 
-        def put(data: bytes) -> bool:
+        def put(data: memoryview | bytes) -> bool:
             nonlocal at
             view = memoryview(data)
             while view:

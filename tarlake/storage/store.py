@@ -17,7 +17,7 @@ from tarlake.storage.watch import Watch
 
 Result = TypeVar("Result")
 
-REMOTE_REQUESTS = 16  # requests that one process keeps in flight
+REMOTE_REQUESTS = 32  # requests that one process keeps in flight
 CONNECT_SECONDS = 5
 SILENCE_SECONDS = 10  # a request that gets no byte for this long is sent again
 _SLOWEST_BYTES_A_SECOND = 10_000  # and so is one that only trickles
@@ -122,29 +122,33 @@ class Store:
 
     def read_range(self, path: str, start: int, stop: int) -> bytes:
         """Bytes `start` to `stop`. There are fewer only if the file ends before `stop`."""
-        watch = self.watch or Watch()
+        return bytes(self.view_range(path, start, stop))
 
-        def fetch(filesystem: Any, name: str) -> bytes:
+    def view_range(self, path: str, start: int, stop: int) -> memoryview | bytes:
+        """`read_range` with one copy less."""
+        watch, protocol = self.watch or Watch(), protocol_of(self.url_of(path))
+
+        def fetch(filesystem: Any, name: str) -> memoryview | bytes:
             try:
-                data = _get_range(filesystem, name, start, stop, watch)
+                data, length = self._get_range(protocol, filesystem, name, start, stop, watch)
             except Exception as error:
                 if http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                     return b""
                 raise
-            if protocol_of(self.url_of(path)) != "file":
+            if protocol != "file":
                 watch.count("requests")
                 watch.count("bytes_fetched", len(data))
             if len(data) == stop - start:
                 return data
             size = filesystem.size(name)
-            if len(data) == max(size - start, 0) < stop - start:
+            if length == max(size - start, 0) < stop - start:
                 return data
-            if len(data) == size:
+            if length == size:
                 raise StorageError(
                     f"Cannot read {self.name_of(path)}: the server sends the whole file when asked for a "
                     "part. Serve the dataset with one that supports HTTP ranges, such as nginx."
                 )
-            raise OSError(f"the server sent {len(data):,} bytes in place of {stop - start:,}")
+            raise OSError(f"the server sent {length:,} bytes in place of {stop - start:,}")
 
         return self.request("read", path, fetch) if stop > start else b""
 
@@ -173,6 +177,29 @@ class Store:
     def remove(self, path: str) -> None:
         self.request("remove", path, lambda filesystem, name: filesystem.rm_file(name))
 
+    def _get_range(
+        self, protocol: str, filesystem: Any, name: str, start: int, stop: int, watch: Watch
+    ) -> tuple[memoryview | bytes, int]:
+        """One try: what came, and how long the server said that it is."""
+        seconds = 6 * SILENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND
+        if protocol in ("s3", "http"):
+            from tarlake.storage import direct
+
+            patience = direct.Patience(CONNECT_SECONDS, SILENCE_SECONDS, seconds)
+            if direct.suits(self.options) and (
+                part := direct.get(filesystem, name, start, stop, watch, patience)
+            ):
+                return part
+        if filesystem.async_impl:
+            import asyncio
+
+            # On the file system's own loop, as its blocking call would be, but so that it can be cancelled.
+            request = filesystem._cat_file(name, start=start, end=stop)
+            data = watch.result(asyncio.run_coroutine_threadsafe(request, filesystem.loop), seconds)
+        else:
+            data = filesystem.cat_file(name, start=start, end=stop)
+        return bytes(data), len(data)
+
 
 @cache
 def _spare_connections_in_children() -> None:
@@ -182,7 +209,11 @@ def _spare_connections_in_children() -> None:
 
 
 def _s3_settings(single_try: bool) -> dict[str, Any]:
-    settings = {"max_pool_connections": 2 * REMOTE_REQUESTS, "retries": {"total_max_attempts": 1}}
+    settings: dict[str, Any] = {
+        "max_pool_connections": 2 * REMOTE_REQUESTS,
+        "retries": {"total_max_attempts": 1},
+    }
+    settings["signature_version"] = "s3v4"  # or URLs are signed in an old way that new buckets refuse
     if single_try:  # other settings also make it another file system to fsspec
         settings |= {"connect_timeout": CONNECT_SECONDS, "read_timeout": SILENCE_SECONDS}
     return settings
@@ -192,15 +223,3 @@ def _http_settings() -> dict[str, Any]:
     import aiohttp
 
     return {"timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)}
-
-
-def _get_range(filesystem: Any, name: str, start: int, stop: int, watch: Watch) -> bytes:
-    if not filesystem.async_impl:
-        return bytes(filesystem.cat_file(name, start=start, end=stop))
-    import asyncio
-
-    # On the file system's own loop, as its blocking call would be, but so that it can be cancelled.
-    request = asyncio.run_coroutine_threadsafe(
-        filesystem._cat_file(name, start=start, end=stop), filesystem.loop
-    )
-    return bytes(watch.result(request, 6 * SILENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND))

@@ -2,8 +2,10 @@
 
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import TypeVar
 
 from tarlake.errors import TarlakeError
 
@@ -37,7 +39,7 @@ class Watch:
 
     def __init__(self, counts: Counts | None = None) -> None:
         self.count = (counts or Counts()).add
-        self._waiting: set[Future[Any]] = set()
+        self._waiting: set[Callable[[], object]] = set()
         self._cancelled = threading.Event()
         self._lock = threading.Lock()
 
@@ -45,8 +47,8 @@ class Watch:
         with self._lock:
             self._cancelled.set()
             waiting = list(self._waiting)
-        for future in waiting:
-            future.cancel()
+        for interrupt in waiting:
+            interrupt()
 
     def sleep(self, seconds: float) -> None:
         if self._cancelled.wait(seconds):
@@ -55,14 +57,25 @@ class Watch:
     def result(self, future: Future[Result], timeout: float | None = None) -> Result:
         """Wait for `future`, and cancel it if the wait ends in any other way."""
         try:
-            with self._lock:
-                if self._cancelled.is_set():
-                    raise Cancelled
-                self._waiting.add(future)
-            return future.result(timeout)
+            with self.interrupting(lambda: future.cancel()):  # one of its own, as two may wait for it
+                return future.result(timeout)
         except CancelledError:
             raise Cancelled from None
         finally:
             future.cancel()
+
+    @contextmanager
+    def interrupting(self, interrupt: Callable[[], object]) -> Iterator[None]:
+        """Around a wait that `interrupt` can end from another thread."""
+        with self._lock:
+            if self._cancelled.is_set():
+                raise Cancelled
+            self._waiting.add(interrupt)
+        try:
+            yield
+        except OSError:
+            self.sleep(0)  # raises, if the interruption caused this
+            raise
+        finally:
             with self._lock:
-                self._waiting.discard(future)
+                self._waiting.discard(interrupt)

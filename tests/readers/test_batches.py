@@ -166,3 +166,21 @@ def test_a_batch_function_gets_tensors_and_may_return_anything_if_last(tmp_path)
     assert list(doubled.map_batch(lambda batch: batch["y"].tolist())) == [[2, 2002, 4002]]
     with pytest.raises(InputError, match="same examples"):
         list(stream.map_batch(lambda batch: batch["x"]).map(dict))
+
+
+def test_a_spec_has_the_shapes_and_dtypes_of_every_batch(tmp_path):
+    with tarlake.Writer(tmp_path / "data") as writer:
+        for length in (1, 3):
+            fields = {"fixed.npy": np.zeros((2, 4), np.float16), "free.npy": np.zeros((length, 5), np.uint8)}
+            writer.write(f"r{length}", fields | {"txt": "a"})
+    stream = tarlake.open(tmp_path / "data").stream(7).map(lambda example: example | {"own": np.ones(3)})
+    assert stream.spec() == {
+        "fixed": ((7, 2, 4), torch.float16),
+        "free": ((7, None, 5), torch.uint8),
+        "free_length": ((7,), torch.int64),
+        "txt": ((7,), None),
+        "own": ((7, 3), torch.float64),
+        "__key__": ((7,), None),
+        "__index__": ((7,), torch.int64),
+        "__valid__": ((7,), torch.bool),
+    }

@@ -217,9 +217,10 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
     assert capfd.readouterr().err == ""
 
 
-def test_a_program_may_end_in_the_middle_of_a_loop(url):
+@pytest.mark.parametrize("opening", ["import tarlake", "import torch, tarlake\ndef unused(): pass"])
+def test_a_program_may_end_in_the_middle_of_a_loop(url, opening):
     write_numbers(url, 400, width=2000, shard_size="500KB")
-    code = f"import tarlake; loop = iter(tarlake.open({url!r}).stream(2)); next(loop)"
+    code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2)); next(loop)"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, b"")
 
