@@ -7,10 +7,48 @@ if TYPE_CHECKING:
     from tarlake.transforms.config import from_config
     from tarlake.transforms.text import NextToken
 
-__all__ = ["NextToken", "from_config"]
+__all__ = [
+    "ChannelsFirst",
+    "ChessSequence",
+    "ComposeFields",
+    "DecodeImage",
+    "DropFastActionSupervision",
+    "FastActionEncode",
+    "FastTokenizer",
+    "FeatureMask",
+    "LegalMask",
+    "LegalMaskBuilder",
+    "LegalMaskCollate",
+    "NextToken",
+    "Normalize",
+    "PadStateAndAction",
+    "PatchMask",
+    "WellSteps",
+    "channel_info",
+    "from_config",
+]
 
 # Imported on first use, so that nobody pays for another modality's packages.
-_HOMES = {"NextToken": "text", "from_config": "config"}
+_HOMES = {
+    "ChannelsFirst": "well",
+    "ChessSequence": "chess",
+    "ComposeFields": "actions",
+    "DecodeImage": "images",
+    "DropFastActionSupervision": "fast",
+    "FastActionEncode": "fast",
+    "FastTokenizer": "fast_tokenizer",
+    "FeatureMask": "features",
+    "LegalMask": "chess",
+    "LegalMaskBuilder": "legal_masks",
+    "LegalMaskCollate": "legal_masks",
+    "NextToken": "text",
+    "Normalize": "normalize",
+    "PadStateAndAction": "actions",
+    "PatchMask": "patches",
+    "WellSteps": "well",
+    "channel_info": "well",
+    "from_config": "config",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,21 +1,20 @@
 """`write array`: one record for each slice of an `.npy` or `.npz`."""
 
 import functools
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing, whole_number
-from tarlake.manifests.model import Mode
 from tarlake.shards.names import split_field
 from tarlake.workers import ahead
 from tarlake.writers import slices
 from tarlake.writers.array_files import SUFFIXES, StoredArray, open_arrays
-from tarlake.writers.conversion import Conversion, Progress
+from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.sources import Location, Locations, Source
-from tarlake.writers.writer import DEFAULT_SHARD_SIZE, Writer
+from tarlake.writers.writer import Writer
 
 DEFAULT_FIELD = "array"
 
@@ -29,11 +28,7 @@ def write_array(
     field: str | Iterable[str] | None = None,
     sample_axis: int = 0,
     timed: bool = False,
-    mode: Mode = "create",
-    shard_size: int | str = DEFAULT_SHARD_SIZE,
-    workers: int | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    **settings: Unpack[Settings],
 ) -> int:
     """Store each slice as a record, with its file's name as the metadata `source`. Return the new version.
 
@@ -44,12 +39,11 @@ def write_array(
             keep their names, and this picks some of them.
         sample_axis: The axis to slice along. A negative one counts from the last.
         timed: Whether a slice's first axis is time. Slices that are single values stay untimed.
-        workers: With more than one, the next chunk is read while this one is written.
-        progress: Called with the bytes done and the bytes in all.
     """
     axis = whole_number("sample_axis", sample_axis, -_MAX_RANK, _MAX_RANK)
     wanted = [name.removesuffix(".npy") for name in ([field] if isinstance(field, str) else field or ())]
-    job = Conversion(sources, url, SUFFIXES, mode, shard_size, workers, storage_options, progress)
+    job = Conversion(url, **settings)
+    job.find(sources, SUFFIXES)
     # Every header is checked first, so that a fault in the last file does not cost the whole write.
     timed_fields: set[str] = set()
     job.total = 0

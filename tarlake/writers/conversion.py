@@ -1,9 +1,10 @@
 """What every converter does around its records: find sources, name keys, report progress, open a Writer."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 from tarlake.errors import whole_number
 from tarlake.manifests import commit
@@ -11,13 +12,24 @@ from tarlake.manifests.model import Mode
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
-from tarlake.writers.sources import Location, Locations, expand
-from tarlake.writers.writer import Writer
+from tarlake.writers.sources import Location, Locations, Source, expand
+from tarlake.writers.units import AnyUnit, Convert
+from tarlake.writers.writer import DEFAULT_SHARD_SIZE, Writer
 
 Progress: TypeAlias = Callable[[int, int], None]  # bytes done, and bytes in all
 
 _LISTED_SOURCES = 100  # a manifest is read whole by every reader
 _DEFAULT_WORKERS = 8
+
+
+class Settings(TypedDict, total=False):
+    """What every converter takes as `**settings`, and passes to `Conversion`."""
+
+    mode: Mode
+    shard_size: int | str
+    workers: int | None
+    storage_options: Mapping[str, Any] | None
+    progress: Progress | None
 
 
 class Conversion:
@@ -32,28 +44,70 @@ class Conversion:
 
     def __init__(
         self,
-        sources: Locations,
         url: Location,
-        suffixes: Collection[str],
-        mode: Mode,
-        shard_size: int | str,
-        workers: int | None,
-        storage_options: Mapping[str, Any] | None,
-        progress: Progress | None,
+        mode: Mode = "create",
+        shard_size: int | str = DEFAULT_SHARD_SIZE,
+        workers: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self.shard_size = parse_size("shard_size", shard_size)
         self.workers = _default_workers() if workers is None else whole_number("workers", workers, 1)
         self.store = Store.at(url, storage_options)
-        self.sources, self.skipped = expand(sources, suffixes, self.store)
+        self.sources: list[Source] = []
+        self.skipped: Counter[str] = Counter()
         # Before any slow work, so that an existing dataset or a wrong bucket is refused at once.
         latest = commit.current(self.store, mode)
         if latest is None:
             self.store.check_bucket()
         self.base = latest if mode == "append" else None
-        self.total = sum(source.size for source in self.sources)
+        self.total = 0
         self._mode, self._progress, self._done = mode, progress, 0
         self._next_number = self.base.records if self.base else 0
         self._tag: str | None = None
+
+    def find(self, locations: Locations, suffixes: Collection[str]) -> list[Source]:
+        """The files at these locations, which are added to `sources`. A folder gives those of `suffixes`."""
+        found, skipped = expand(locations, suffixes, self.store)
+        self.sources += found
+        self.skipped += skipped
+        self.total += sum(source.size for source in found)
+        return found
+
+    def run(
+        self,
+        converter: str,
+        options: Mapping[str, Any],
+        units: Iterable[AnyUnit],
+        convert: Convert[AnyUnit],
+        *,
+        timed: Iterable[str] = (),
+        stats: Iterable[str] = (),
+        assets: Callable[[list[Any]], Mapping[str, bytes]] = lambda results: {},
+        serial: bool = False,
+    ) -> int:
+        """Convert every unit, commit their records in the units' order, and give the new version.
+
+        Args:
+            converter: Its name, for the provenance.
+            options: JSON values of all that changes the result, besides the sources.
+            units: They are taken as they are needed, so a generator may read the source as it goes.
+            convert: A sequence starts and ends inside one unit.
+            timed: As for `Writer`.
+            stats: As for `Writer`.
+            assets: Called last, with what `convert` returned for each unit. It gives the version's assets.
+            serial: Convert in this process, each unit before the next is taken, so `convert` may keep state.
+        """
+        with self.writer(converter, options, timed=timed, stats=stats) as writer:
+            results = []
+            for unit in units:
+                done = self._done
+                results.append(convert(unit, _Output(self, writer)))
+                self.advance(done + unit.work - self._done)
+            for name, data in assets(results).items():
+                writer.add_asset(name, data)
+        assert writer.version is not None
+        return writer.version
 
     def advance(self, size: int) -> None:
         self._done += size
@@ -93,6 +147,21 @@ class Conversion:
             for reason, count in self.skipped.items():
                 writer.skip(reason, count)
         self.advance(self.total)
+
+
+class _Output:
+    def __init__(self, job: Conversion, writer: Writer) -> None:
+        self.threads, self.skip, self.advance, self._writer = job.workers, writer.skip, job.advance, writer
+        self._tag = f"-{job.base.commit.id[:8]}" if job.base else ""
+
+    def write(
+        self,
+        key: str,
+        fields: Mapping[str, Any],
+        meta: Mapping[str, Any] | None = None,
+        sequence: str | int | None = None,
+    ) -> None:
+        self._writer.write(key + self._tag, fields, meta, sequence)
 
 
 def _default_workers() -> int:

@@ -1,23 +1,21 @@
 """`write text`: a corpus as one sequence of token ids."""
 
 from collections import Counter, deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests import versions
-from tarlake.manifests.model import Mode
 from tarlake.text import pieces, published, tokenizers
 from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
-from tarlake.writers.conversion import Conversion, Progress
+from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.corpus import SUFFIXES, Corpus, is_table
 from tarlake.writers.sources import Location, Locations, Source
-from tarlake.writers.writer import DEFAULT_SHARD_SIZE
 
 FIELD, SEQUENCE = "tokens", "corpus"
 
@@ -34,11 +32,7 @@ def write_text(
     column: str | None = None,
     encoding: str | None = None,
     vocab_size: int | None = None,
-    mode: Mode = "create",
-    shard_size: int | str = DEFAULT_SHARD_SIZE,
-    workers: int | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
+    **settings: Unpack[Settings],
 ) -> int:
     """Encode text into the timed field `tokens`, store the tokenizer with it, and return the new version.
 
@@ -50,11 +44,10 @@ def write_text(
         column: The column of a table that holds the text, by default `text`.
         encoding: That of the files without a BOM, by default UTF-8.
         vocab_size: Ids from this one up are dropped and counted. An append inherits it.
-        workers: The threads that encode. The result does not depend on it.
-        progress: Called with the bytes done and the bytes in all.
     """
     limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
-    job = Conversion(sources, url, SUFFIXES, mode, shard_size, workers, storage_options, progress)
+    job = Conversion(url, **settings)
+    job.find(sources, SUFFIXES)
     corpus = Corpus(job.sources, column, encoding, job.advance)
     if job.base is None:
         tokenizer = "gpt2" if tokenizer is None else tokenizer

@@ -1,6 +1,7 @@
 """`tarlake demo`. Each modality is a module here whose `tour(scratch, url)` is a `Tour`."""
 
 import importlib
+import importlib.util
 import os
 import tempfile
 from pathlib import Path
@@ -11,7 +12,11 @@ import typer
 from tarlake.cli.output import say
 from tarlake.errors import MissingExtraError
 
-MODALITIES = ["text"]
+MODALITIES = [
+    name
+    for name in ("text", "trimodal", "chess", "robot", "well")
+    if importlib.util.find_spec(f"{__name__}.{name}")
+]
 
 
 def demo(

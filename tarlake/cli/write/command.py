@@ -1,21 +1,40 @@
 """What every `tarlake write` command does around its converter."""
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from tarlake.cli import options
 from tarlake.cli.output import counted, progress_bar, reasons, say
 from tarlake.errors import CommitUnknownError, TarlakeError
 from tarlake.sizes import format_size
 
+Converter: TypeAlias = Callable[..., int]  # takes `writers.conversion.Settings`, and gives the new version
 
-def convert(
-    converter: Callable[..., int],
-    sources: list[str],
+
+def writing(own: Callable[..., Converter]) -> Callable[..., None]:
+    """A command that adds the options of all converters to those of `own`, which include `dataset`."""
+    parameters = inspect.signature(own).parameters
+    shared = list(inspect.signature(_convert).parameters.values())[2:]
+
+    @functools.wraps(own)
+    def command(**given: Any) -> None:
+        converter = own(**{name: given[name] for name in parameters})
+        _convert(converter, given["dataset"], *(given[parameter.name] for parameter in shared))
+
+    command.__signature__ = inspect.Signature([*parameters.values(), *shared])  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in [*parameters.values(), *shared]}
+    return command
+
+
+def _convert(
+    converter: Converter,
     dataset: str,
-    mode: options.WriteMode,
-    storage_option: list[str] | None,
-    **settings: Any,
+    mode: options.Mode = options.WriteMode.create,
+    shard_size: options.ShardSize = options.DEFAULT_SHARD_SIZE,
+    workers: options.Workers = None,
+    storage_option: options.StorageOptions = None,
 ) -> None:
     """Run a converter under a progress bar, and say what it committed."""
     from tarlake.manifests import versions
@@ -25,7 +44,11 @@ def convert(
     try:
         with progress_bar("Writing") as show:
             version = converter(
-                sources, dataset, mode=mode.value, storage_options=store.options, progress=show, **settings
+                mode=mode.value,
+                shard_size=shard_size,
+                workers=workers,
+                storage_options=store.options,
+                progress=show,
             )
     except TarlakeError as error:
         if not isinstance(error, CommitUnknownError) and "Nothing was committed" not in str(error):

@@ -1,13 +1,15 @@
 """`tarlake write text`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from tarlake.cli import options
-from tarlake.cli.write.command import convert
+from tarlake.cli.write.command import Converter, writing
 
 
+@writing
 def text(
     sources: options.Sources,
     dataset: options.Dataset,
@@ -25,22 +27,14 @@ def text(
         str | None, typer.Option(metavar="NAME", help="That of files without a BOM. Default: utf-8.")
     ] = None,
     vocab_size: Annotated[int | None, typer.Option(metavar="N", help="Drop and count ids from N up.")] = None,
-    mode: options.Mode = options.WriteMode.create,
-    shard_size: options.ShardSize = options.DEFAULT_SHARD_SIZE,
-    workers: options.Workers = None,
-    storage_option: options.StorageOptions = None,
-) -> None:
+) -> Converter:
     """Tokenize text, JSON Lines or Parquet files into one sequence."""
     from tarlake.writers.text import write_text
 
-    convert(
+    return partial(
         write_text,
         sources,
         dataset,
-        mode,
-        storage_option,
-        shard_size=shard_size,
-        workers=workers,
         tokenizer=tokenizer,
         column=column,
         encoding=encoding,

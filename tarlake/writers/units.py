@@ -1,0 +1,46 @@
+"""What a converter is made of: a list of units, and a function that turns one unit into records."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+
+class Unit(Protocol):
+    """A piece of the source that converts by itself: a file, a range of one, an episode, a trajectory.
+
+    It is picklable, and depends on the source and the options alone, never on the workers. One that carries
+    its input, such as a run of a compressed stream, has those bytes as `data`.
+    """
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of shards it gives. Small units are grouped by this into full shards."""
+
+    @property
+    def work(self) -> int:
+        """How many bytes of the source it stands for, as the progress bar counts them."""
+
+
+class Output(Protocol):
+    """Where a unit's records go. `threads` is how many it may use; they must not change the result."""
+
+    threads: int
+
+    def write(
+        self,
+        key: str,
+        fields: Mapping[str, Any],
+        meta: Mapping[str, Any] | None = None,
+        sequence: str | int | None = None,
+    ) -> None:
+        """As `Writer.write`. The key comes from the record's place in the source. An append adds a tag."""
+
+    def skip(self, reason: str, count: int = 1) -> None: ...
+
+    def advance(self, size: int) -> None:
+        """Report some of a long unit's `work` as done. The rest is counted when it returns."""
+
+
+AnyUnit = TypeVar("AnyUnit", bound=Unit)
+
+# It is picklable, may run in another process or on another machine, and returns None or small JSON values.
+Convert: TypeAlias = Callable[[AnyUnit, Output], Any]
