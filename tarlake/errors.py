@@ -25,6 +25,10 @@ class CommitUnknownError(StorageError):
     """The store failed during a commit, and could not be asked whether the commit took effect."""
 
 
+class WorkerError(TarlakeError):
+    """A worker process or a Ray task died, or could not run."""
+
+
 class MissingFileError(StorageError):
     """A file does not exist. The caller knows whether that is damage or a wrong path."""
 

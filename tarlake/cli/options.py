@@ -26,7 +26,10 @@ Sources = Annotated[list[str], typer.Argument(metavar="SOURCE", help="Files, fol
 Mode = Annotated[WriteMode, typer.Option("--mode", help="Make a new dataset, add to one, or replace one.")]
 ShardSize = Annotated[str, typer.Option("--shard-size", metavar="SIZE", help="The most bytes in a shard.")]
 Workers = Annotated[
-    int | None, typer.Option("--workers", metavar="N", help="Threads to use. Default: the cores, up to 8.")
+    int | None, typer.Option("--workers", metavar="N", help="Processes to use. Default: all cores.")
+]
+Ray = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
 ]
 Version = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the latest version.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
