@@ -114,7 +114,8 @@ def _serve_parent(parent: int) -> None:
 @contextmanager
 def _ray_tasks(function: Callable[[Any], Any], address: str) -> Iterator[_Workers]:
     ray = require("ray", "ray", "Running on a Ray cluster")
-    was_connected, references = ray.is_initialized(), {}
+    was_connected = ray.is_initialized()
+    references: dict[Future[Any], Any] = {}
     if not was_connected:
         try:
             ray.init(address=address, logging_level=logging.ERROR)
