@@ -24,6 +24,9 @@ class Key(NamedTuple):
     ragged: bool = False  # a list of arrays that no padding of the first axis could stack
     number: bool = False  # an example has it as a Python number
     loss_mask: bool = False
+    parts: tuple[str, ...] = ()  # the keys that it was joined from
+    normalized: bool = False
+    widened: bool = False  # zeros were added to its last axis
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,13 @@ class Layout:
 
 @dataclass(frozen=True)
 class Context:
-    """What a transform may bind to. A mix has none of it."""
+    """What a transform may bind to. A mix has no dataset, and so only `keys`."""
 
     schema: Schema = field(default_factory=Schema)
     stats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     assets: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
+    url: str = ""
+    keys: Mapping[str, Key] = field(default_factory=dict)  # of the batches it will get, in a mix too
 
 
 def is_tensor(value: Any) -> bool:
