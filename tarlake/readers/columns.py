@@ -99,7 +99,7 @@ class Chunk:
         field = self.view.fields[name]
         if field.timed:
             return _place_timed(self, name, field)
-        if not is_stacked(field) or field.extension.endswith(".gz"):
+        if not is_stacked(field) or field.codec != codecs.NPY or field.extension.endswith(".gz"):
             return _place_encoded(self, name, field)
         lengths = self.lengths(name)
         reads = member_reads(self.table, name, self.slots, lengths * row_bytes(field))

@@ -64,7 +64,7 @@ class Examples(Source):
         store, manifest = self.view.catalog.store, self.view.catalog.manifest
         stats = {name: statistics.as_arrays(stored) for name, stored in manifest.stats.items()}
         assets = {name: partial(versions.read_checked, store, file) for name, file in manifest.assets.items()}
-        return Context(self.view.schema, stats, assets)
+        return Context(self.view.schema, stats, assets, str(store))
 
     def settings(self) -> dict[str, Any]:
         data = {"version": self.view.catalog.manifest.version, "fingerprint": self.view.fingerprint}

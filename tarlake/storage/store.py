@@ -92,7 +92,8 @@ class Store:
         if protocol == "file":
             return fsspec.filesystem("file"), url
         # The options may hold credentials, so they go to no other kind of store than the one they are for.
-        options = dict(self.options) if protocol == self.protocol else {}
+        # Those of a local dataset are for its adopted shards.
+        options = dict(self.options) if protocol == self.protocol or self.is_local else {}
         try:
             kind = fsspec.get_filesystem_class(url.partition("://")[0].split("::")[0])
         except ValueError:

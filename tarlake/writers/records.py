@@ -46,7 +46,7 @@ class Intake:
     """Turns arguments into `Record`s. One that is refused leaves no trace, so the write can go on.
 
     `base` is the schema that the records must fit, and `schema` is that of the accepted records alone.
-    `check_first` may refuse the first record by its sequence, which is then kept in `continued`.
+    `check_first` may refuse the first record by its sequence, and is then asked again about the next.
     """
 
     def __init__(
@@ -58,13 +58,13 @@ class Intake:
     ) -> None:
         self.schema = Schema()
         self.sequence: Sequence | None = None
-        self.continued: Sequence | None = None
-        self._check_first = check_first
-        self._base, self._timed, self._measured = base, timed, measured
+        self.first_sequence: Sequence | None = None
+        self._check_first: Callable[[Sequence | None], None] | None = check_first or (lambda first: None)
+        self._base, self._timed, self.measured = base, timed, measured
         self._layouts: dict[tuple[str, ...], tuple[tuple[Slot, ...], int]] = {}
         # The forms (names, dtypes and shapes) that the schema is known to cover already.
         self._forms: set[tuple[Any, ...]] = set()
-        self._huge_columns: set[str] = set()
+        self.huge_columns: set[str] = set()
 
     def accept(self, key: str, fields: Mapping[str, Any], meta: Any, sequence: Any) -> Record:
         if type(fields) is not dict and not isinstance(fields, Mapping):
@@ -101,7 +101,7 @@ class Intake:
         except InputError as error:
             raise InputError(f"Cannot write the record {key!r}. {error}") from None
         if self._check_first is not None:
-            self.continued, self._check_first = belongs, None
+            self.first_sequence, self._check_first = belongs, None
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
         return Record(key, members, total, rows or 0, metadata, belongs, continues)
@@ -134,18 +134,7 @@ class Intake:
         old = self.sequence
         if old is None or old.name != new.name:
             return new
-        if old.fields != new.fields:
-            raise InputError(
-                f"It has the fields {list(new.fields)}, but the sequence {old.name!r} has "
-                f"{list(old.fields)}. Give every record of a sequence the same fields."
-            )
-        for column in old.metadata | values:
-            before, now = old.metadata.get(column), values.get(column)
-            if before != now and (before == before or now == now):  # NaN is as constant as any value
-                raise InputError(
-                    f"Its metadata {column!r} is {now!r}, but {before!r} in the sequence {old.name!r}. "
-                    "A sequence has constant metadata: store what changes as a field."
-                )
+        check_same_sequence(old, new)
         return old
 
     def _learn(
@@ -158,19 +147,38 @@ class Intake:
         columns = {name: _column(value) for name, value in meta.items()}
         schema = self.schema.followed_by(Schema(fields, columns), may_widen=True)
         whole = self._base.followed_by(schema)
-        huge = self._huge_columns | {name for name, value in meta.items() if _is_huge(value)}
-        for name in huge:
-            if whole.metadata[name].type == "float64":
-                raise InputError(
-                    f"The metadata {name!r} mixes floats with integers too large for float64. Use one type."
-                )
+        huge = self.huge_columns | {name for name, value in meta.items() if _is_huge(value)}
+        check_exact(whole, huge)
         for slot, payload in payloads:
-            if slot.name in self._measured:
+            if slot.name in self.measured:
                 _check_measurable(slot.name, whole[slot.name], payload)
         if len(self._forms) >= _REMEMBERED_FORMS:
             self._forms.clear()
         self._forms.add(form)
-        self.schema, self._huge_columns = schema, huge
+        self.schema, self.huge_columns = schema, huge
+
+
+def check_same_sequence(old: Sequence, new: Sequence) -> None:
+    if old.fields != new.fields:
+        raise InputError(
+            f"It has the fields {list(new.fields)}, but the sequence {old.name!r} has "
+            f"{list(old.fields)}. Give every record of a sequence the same fields."
+        )
+    for column in old.metadata | new.metadata:
+        before, now = old.metadata.get(column), new.metadata.get(column)
+        if before != now and (before == before or now == now):  # NaN is as constant as any value
+            raise InputError(
+                f"Its metadata {column!r} is {now!r}, but {before!r} in the sequence {old.name!r}. "
+                "A sequence has constant metadata: store what changes as a field."
+            )
+
+
+def check_exact(schema: Schema, huge_columns: Collection[str]) -> None:
+    for name in huge_columns:
+        if schema.metadata[name].type == "float64":
+            raise InputError(
+                f"The metadata {name!r} mixes floats with integers too large for float64. Use one type."
+            )
 
 
 def _rows(slot: Slot, payload: Encoded, rows: int | None) -> int:

@@ -6,7 +6,7 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tarlake.errors import InputError, MissingFileError, listing
@@ -17,6 +17,7 @@ Location: TypeAlias = str | os.PathLike[str]
 Locations: TypeAlias = Location | Iterable[Location]
 
 _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
+_STAMPS = ("ETag", "etag", "blob_id", "generation", "LastModified", "Last-Modified", "mtime", "created")
 _LOCAL_BUFFER, _REMOTE_BUFFER = 64 << 10, 8 << 20
 
 
@@ -27,6 +28,7 @@ class Source:
     store: Store
     size: int
     named: bool
+    listed_stamp: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return os.fsencode(str(self.store)).decode(errors="replace")  # a file's name need not be UTF-8
@@ -40,6 +42,15 @@ class Source:
         """In lower case and without that of a compression: `.jsonl` for `A.JSONL.gz`."""
         stem, suffix = posixpath.splitext(self.name.lower())
         return posixpath.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+
+    def stamp(self) -> str:
+        """Text that changes when the file does. Empty if the store does not tell."""
+        if self.store.is_local:
+            with explained("read", self.store.url):
+                return str(os.stat(self.store.url).st_mtime_ns)
+        return self.listed_stamp or _stamp(
+            self.store.request("read", "", lambda files, name: files.info(name))
+        )
 
     def open(self, on_read: Callable[[int], None] = lambda size: None) -> io.BufferedReader:
         """The file as stored, seekable. `on_read` is told the size of each read from the store."""
@@ -82,13 +93,13 @@ class _Ranges(io.RawIOBase):
 
 
 def expand(
-    locations: Locations, suffixes: Collection[str], dataset: Store
+    locations: Locations, suffixes: Collection[str] | None, dataset: Store
 ) -> tuple[list[Source], Counter[str]]:
     """The files at the locations, and how many others were left out for each reason.
 
     Locations keep their order, and the files of each are sorted. A folder gives the files below it that have
-    one of `suffixes`. Hidden files and the dataset's own are ignored. A source has the dataset's storage
-    options unless the dataset is on another kind of remote store.
+    one of `suffixes`, or with None all of them, empty ones too. Hidden files and the dataset's own are ignored.
+    A source has the dataset's storage options unless the dataset is on another kind of remote store.
     """
     sources: list[Source] = []
     skipped: Counter[str] = Counter()
@@ -103,7 +114,9 @@ def expand(
         for source, in_folder in _files(store):
             if not source.named and source.store.url.startswith(dataset.url + "/"):
                 continue
-            if in_folder and source.suffix not in suffixes:
+            if suffixes is None:
+                sources.append(source)
+            elif in_folder and source.suffix not in suffixes:
                 skipped["other_file"] += 1
             elif source.size:
                 sources.append(source)
@@ -112,6 +125,8 @@ def expand(
             else:
                 skipped["empty_file"] += 1
         if len(sources) == before:
+            if suffixes is None:
+                raise InputError(f"{store} has no file to read. Check the path.")
             raise InputError(
                 f"{store} has no file to read: none that ends in {listing(suffixes)} and is not empty. "
                 "Check the path. Files with other names can be given by a glob, such as 'folder/*'."
@@ -205,4 +220,8 @@ def _source(store: Store, entry: Mapping[str, Any], named: bool) -> Source:
             size = os.path.getsize(store.url)
     if size is None or (store.is_local and not os.path.isfile(store.url)):
         raise InputError(f"{store} is a pipe, a device or a stream of unknown size. Save it as a file first.")
-    return Source(store, int(size), named)
+    return Source(store, int(size), named, _stamp(entry))
+
+
+def _stamp(entry: Mapping[str, Any]) -> str:
+    return " ".join(str(entry[name]) for name in _STAMPS if entry.get(name))

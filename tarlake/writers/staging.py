@@ -1,71 +1,75 @@
-"""The files of one write, from its lease until they are committed or removed."""
+"""One write's hold on a dataset: its id, its lease and its assets, until it commits or gives up."""
 
 import os
+import re
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from tarlake.errors import MissingFileError, StorageError
-from tarlake.manifests import lease, versions
-from tarlake.manifests.model import File, Shard
-from tarlake.manifests.schema import Schema
+from tarlake.errors import InputError, MissingFileError, StorageError
+from tarlake.manifests import commit, lease, versions
+from tarlake.manifests.model import File, Manifest, Shard
 from tarlake.shards.checksums import file_hash
+from tarlake.shards.names import plain_text
 from tarlake.storage.outputs import sync_folder, write_file
 from tarlake.storage.store import Store
-from tarlake.writers.records import Record
-from tarlake.writers.shard import ShardWriter
+from tarlake.workers import each
+from tarlake.writers.packer import remove
 
 _FOLDERS = (lease.FOLDER, versions.FOLDER, "shards", "_index", "_assets", "")
 
 
 class Staging:
-    def __init__(self, store: Store, shard_size: int) -> None:
+    """`base` is the version that an append adds to."""
+
+    def __init__(self, store: Store, base: Manifest | None) -> None:
         self.id = secrets.token_hex(8)
-        self.shards: list[Shard] = []
         self.assets: dict[str, File] = {}
-        self._store, self._shard_size = store, shard_size
+        self._store, self._base = store, base
         self._paths: list[str] = []
         self._folder_was_there = not store.is_local or os.path.exists(store.url)
-        self.open_shard = self._next_shard()
         self.lease = lease.Lease(store, self.id)
         try:
             self.lease.take()
         except BaseException:
-            self._leave()
+            self.discard()
             raise
 
-    def add_record(self, record: Record, schema: Schema) -> None:
-        if not self.open_shard.add(record):
-            self.shards.append(self.open_shard.finish(schema))
-            self.open_shard = self._next_shard()
-            self.open_shard.add(record)
-
-    def add_asset(self, name: str, data: bytes) -> None:
+    def add_asset(self, name: Any, data: Any) -> None:
+        """Raises `InputError` before it has changed anything."""
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
+            raise InputError(
+                f"{name!r} cannot name an asset. Use up to 100 letters, digits, '_', '-' and '.'."
+            )
+        if not isinstance(data, bytes):
+            raise InputError(f"The asset {name!r} is {type(data).__name__}. Pass bytes.")
+        if (name := plain_text(name)) in self.assets:
+            raise InputError(f"The asset {name!r} was added already. Give each its own name.")
+        if self._base is not None and name in self._base.assets:
+            commit.check_asset(self._base, name, file_hash(data))
+            self.assets[name] = self._base.assets[name]
+            return
         self._paths.append(path := f"_assets/{self.id}-{name}")
         write_file(self._store, path, data)
         self.assets[name] = File(path, len(data), file_hash(data))
 
-    def finish(self, schema: Schema) -> None:
+    def secure(self, shards: Sequence[Shard]) -> None:
         """Afterwards every file is on stable storage, and safe from collection until the commit."""
-        if self.open_shard.index.rows:
-            self.shards.append(self.open_shard.finish(schema))
-        files: list[File] = [*self.shards, *(shard.index for shard in self.shards), *self.assets.values()]
+        files = [*files_of(shards), *self.assets.values()]
         if self.lease.has_lapsed():
             self.lease.renew()
-            for file in files:
-                self._check_still_there(file)
+            if lost := absent(self._store, files):
+                raise StorageError(
+                    f"{self._store.name_of(lost[0].path)} was removed while this write was stalled and its "
+                    "lease had lapsed. Nothing was committed: run the write again."
+                )
         for folder in {file.path.partition("/")[0] for file in files}:
             sync_folder(self._store, folder)
 
     def discard(self) -> None:
-        """End the write and remove its files, as far as the store allows. The rest are harmless orphans."""
-        self.open_shard.abandon()
-        with suppress(StorageError):
-            for path in self._paths:
-                with suppress(MissingFileError):
-                    self._store.remove(path)
-        self._leave()
-
-    def _leave(self) -> None:
+        """Remove the assets and the lease, and the folder of a new dataset if that leaves it empty."""
+        remove(self._store, self._paths)
         self.lease.release()
         if not self._folder_was_there:
             with suppress(OSError):  # another writer is at work here
@@ -73,16 +77,25 @@ class Staging:
                     with suppress(FileNotFoundError):
                         os.rmdir(self._store.url_of(folder))
 
-    def _next_shard(self) -> ShardWriter:
-        shard = ShardWriter(self._store, f"{self.id}-{len(self.shards):06d}", self._shard_size)
-        self._paths += shard.paths
-        return shard
 
-    def _check_still_there(self, file: File) -> None:
+def files_of(shards: Sequence[Shard]) -> list[File]:
+    return [*shards, *(shard.index for shard in shards)]
+
+
+def absent(store: Store, files: Sequence[File]) -> list[File]:
+    """Those that the store lacks, or has in another size."""
+
+    def is_there(file: File) -> bool:
         with suppress(MissingFileError):
-            if self._store.size(file.path) == file.size:
-                return
-        raise StorageError(
-            f"{self._store.name_of(file.path)} was removed while this write was stalled and its lease had "
-            "lapsed. Nothing was committed: run the write again."
-        )
+            return store.size(file.path) == file.size
+        return False
+
+    return [file for file, there in zip(files, each(is_there, files, store.threads)) if not there]
+
+
+def nothing_written(store: Store, skipped: dict[str, int]) -> InputError:
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+    return InputError(
+        f"No record was written to {store}{f' (skipped: {counts})' if counts else ''}. "
+        "Check the source. Nothing was committed."
+    )

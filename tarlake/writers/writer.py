@@ -5,7 +5,6 @@ import os
 import re
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 from types import TracebackType
@@ -13,17 +12,16 @@ from typing import Any, Self, get_args
 
 import msgspec
 
-from tarlake.errors import CommitUnknownError, InputError, TarlakeError, listing, whole_number
+from tarlake.errors import CommitUnknownError, InputError, TarlakeError, listing
 from tarlake.manifests import commit
 from tarlake.manifests.model import Manifest, Mode, Sequence
 from tarlake.manifests.schema import Schema
-from tarlake.manifests.statistics import Moments
-from tarlake.shards.checksums import file_hash
 from tarlake.shards.names import plain_text
 from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
-from tarlake.writers.records import Intake, Record
-from tarlake.writers.staging import Staging
+from tarlake.writers.packer import Packer
+from tarlake.writers.records import Intake
+from tarlake.writers.staging import Staging, nothing_written
 
 log = logging.getLogger("tarlake")
 
@@ -68,38 +66,29 @@ class Writer:
         provenance: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if mode not in get_args(Mode):
-            raise InputError(f"The mode {mode!r} is unknown. Use one of {listing(get_args(Mode))}.")
         size = parse_size("shard_size", shard_size)
         try:
             self._provenance = msgspec.json.decode(msgspec.json.encode(dict(provenance or {})))
         except (TypeError, ValueError) as error:
             raise InputError(f"provenance must be a dict of JSON values: {error}.") from None
         self.version: int | None = None
-        self._store, self._mode = Store.at(url, storage_options), mode
-        if self._store.protocol == "http":
-            raise InputError(
-                f"{self._store} can only be read. Write to a folder or to s3://, and serve that."
-            )
+        self._store, self._mode = writable(url, mode, storage_options), mode
         latest = commit.current(self._store, mode)
         self._base = latest if mode == "append" else None
-        self._timed, self._measured = _names(timed), _names(stats)
-        if self._base is not None:
-            self._measured.update(self._base.stats)
-            commit.check_statistics(self._base, self._base.schema, self._measured)
+        self._timed, measured = field_names(timed), measured_fields(stats, self._base)
         continues = continue_sequence and mode == "append"
-        self._intake = Intake(
+        intake = Intake(
             self._base.schema if self._base else Schema(),
             self._timed,
-            self._measured,
+            measured,
             partial(_check_continuation, self._base) if continues else None,
         )
-        self._moments: dict[str, Moments] = {}
-        self._skipped: Counter[str] = Counter()
+        self._continues = continues
         self._lock = threading.RLock()
-        self._staging = Staging(self._store, size)
+        self._staging = Staging(self._store, self._base)
+        self._packer = Packer(self._store, self._staging.id, size, intake)
         self._ended: str | None = None
-        self._forgotten = weakref.finalize(self, _give_up, self._staging, self._store)
+        self._forgotten = weakref.finalize(self, _give_up, self._packer, self._staging, self._store)
         _writers.add(self)
 
     def write(
@@ -124,40 +113,22 @@ class Writer:
         with self._lock:
             if self._ended:
                 raise self._closed()
-            if isinstance(key, str):
-                if type(key) is not str:
-                    key = plain_text(key)
-                if key in self._staging.open_shard.index.keys:
-                    raise InputError(f"The key {key!r} was written already. Give each record its own key.")
-            record = self._intake.accept(key, fields, meta, sequence)
             try:
-                self._staging.add_record(record, self._intake.schema)
-                if self._measured:
-                    self._measure(record)
+                self._packer.write(key, fields, meta, sequence)
             except BaseException:
-                self._discard(_FAILED)  # the shard may hold half a record
+                if self._packer.is_broken:
+                    self._discard(_FAILED)
                 raise
 
     def add_asset(self, name: str, data: bytes) -> None:
         """Store a file with this version, such as a vocabulary. An append cannot change one."""
-        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
-            raise InputError(
-                f"{name!r} cannot name an asset. Use up to 100 letters, digits, '_', '-' and '.'."
-            )
-        if not isinstance(data, bytes):
-            raise InputError(f"The asset {name!r} is {type(data).__name__}. Pass bytes.")
-        name = plain_text(name)
         with self._lock:
             if self._ended:
                 raise self._closed()
-            if name in self._staging.assets:
-                raise InputError(f"The asset {name!r} was added already. Give each its own name.")
-            if self._base is not None and name in self._base.assets:
-                commit.check_asset(self._base, name, file_hash(data))
-                self._staging.assets[name] = self._base.assets[name]
-                return
             try:
                 self._staging.add_asset(name, data)
+            except InputError:
+                raise
             except BaseException:
                 self._discard(_FAILED)  # or the records could be committed without what they depend on
                 raise
@@ -167,8 +138,7 @@ class Writer:
         with self._lock:
             if self._ended:
                 raise self._closed()
-            if number := whole_number("count", count, 0):
-                self._skipped[str(reason).encode(errors="backslashreplace").decode()] += number
+            self._packer.skip(reason, count)
 
     def close(self) -> None:
         """Commit, as the end of the `with` block does. A write that kept nothing is an error."""
@@ -178,7 +148,8 @@ class Writer:
             if self._ended:
                 raise self._closed()
             try:
-                self._staging.finish(self._intake.schema)
+                self._packer.finish()
+                self._staging.secure(self._packer.shards)
                 change = self._change()
             except BaseException:
                 self._discard(_FAILED)
@@ -219,36 +190,27 @@ class Writer:
 
     def _discard(self, how: str) -> None:
         self._end(how)
+        self._packer.discard()
         self._staging.discard()
 
-    def _measure(self, record: Record) -> None:
-        for slot, _, payload, _ in record.members:
-            if slot.name in self._measured and payload.array is not None:
-                new, old = Moments.of(payload.array, slot.timed), self._moments.get(slot.name)
-                self._moments[slot.name] = new if old is None else old.merged(new)
-
     def _change(self) -> commit.Change:
-        staging, schema = self._staging, self._intake.schema
-        if not staging.shards and (self._base is None or staging.assets.keys() <= self._base.assets.keys()):
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in self._skipped.items())
-            raise InputError(
-                f"No record was written to {self._store}{f' (skipped: {counts})' if counts else ''}. "
-                "Check the source. Nothing was committed."
-            )
-        known = {*schema, *(self._base.fields if self._base else ())}
-        if unknown := sorted((self._timed | self._measured) - known):
+        staging, packer, intake = self._staging, self._packer, self._packer.intake
+        if not packer.shards and (self._base is None or staging.assets.keys() <= self._base.assets.keys()):
+            raise nothing_written(self._store, packer.skipped)
+        known = {*intake.schema, *(self._base.fields if self._base else ())}
+        if unknown := sorted({*self._timed, *intake.measured} - known):
             log.warning("`timed` or `stats` names %s, which no record has.", listing(unknown))
         return commit.Change(
             staging.id,
             self._mode,
-            schema,
-            tuple(staging.shards),
+            intake.schema,
+            tuple(packer.shards),
             staging.assets,
-            self._moments,
-            dict(self._skipped),
+            packer.moments,
+            dict(packer.skipped),
             self._provenance,
-            self._intake.continued,
-            self._intake.sequence,
+            intake.first_sequence if self._continues else None,
+            intake.sequence,
         )
 
     def _closed(self) -> InputError:
@@ -268,7 +230,25 @@ def _disown_all() -> None:
 os.register_at_fork(after_in_child=_disown_all)
 
 
-def _names(names: Iterable[str]) -> set[str]:
+def writable(url: str | os.PathLike[str], mode: Mode, options: Mapping[str, Any] | None) -> Store:
+    if mode not in get_args(Mode):
+        raise InputError(f"The mode {mode!r} is unknown. Use one of {listing(get_args(Mode))}.")
+    store = Store.at(url, options)
+    if store.protocol == "http":
+        raise InputError(f"{store} can only be read. Write to a folder or to s3://, and serve that.")
+    return store
+
+
+def measured_fields(stats: Iterable[str], base: Manifest | None) -> set[str]:
+    """The fields to keep statistics of, with those that an append inherits."""
+    measured = field_names(stats)
+    if base is not None:
+        measured.update(base.stats)
+        commit.check_statistics(base, base.schema, measured)
+    return measured
+
+
+def field_names(names: Iterable[str]) -> set[str]:
     """Field names, which may be given with their codec's suffix as in `write`."""
     given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in given):
@@ -283,6 +263,7 @@ def _check_continuation(base: Manifest | None, first: Sequence | None) -> None:
         commit.check_continuation(base, first)
 
 
-def _give_up(staging: Staging, store: Store) -> None:
+def _give_up(packer: Packer, staging: Staging, store: Store) -> None:
     log.warning("A Writer of %s was never closed, so nothing was committed. Use it in `with`.", store)
+    packer.discard()
     staging.discard()

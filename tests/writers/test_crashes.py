@@ -130,7 +130,7 @@ def test_an_upload_in_parts_is_whole_when_finished_and_gone_when_abandoned(bucke
 
     with Writer(f"{bucket}/dropped") as writer:
         writer.write("a", {"x.npy": array})
-        key = f"dropped/{writer._staging.open_shard.paths[0]}"
+        key = f"dropped/{writer._packer.open_shard.paths[0]}"
         query = {"Bucket": bucket.removeprefix("s3://"), "Prefix": key}
         assert s3_server.filesystem.call_s3("list_multipart_uploads", **query).get("Uploads")
         writer.abort()
