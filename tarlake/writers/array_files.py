@@ -28,7 +28,10 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplemented
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array whose `file` stands at its first value. `path` is set if that is a plain local file."""
+    """An array whose `file` stands at its first value.
+
+    It `is_plain` if that is the source itself, neither compressed nor in a zip. A local one has a `path`.
+    """
 
     label: str
     file: IO[bytes]
@@ -36,6 +39,7 @@ class StoredArray:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran_order: bool
+    is_plain: bool
 
     @property
     def size(self) -> int:
@@ -57,13 +61,14 @@ def open_arrays(source: Source) -> Iterator[dict[str, StoredArray]]:
     """The arrays by name, in the file's order. That of an `.npy` has the name ''."""
     with ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(source.open())
-        path, size = source.store.url if source.store.is_local else None, source.size
+        plain: Source | None = source
+        size = source.size
         if compression.compression_of(_head(file)):
-            file, path = stack.enter_context(spooled(compression.blocks(source))), None
+            file, plain = stack.enter_context(spooled(compression.blocks(source))), None
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
         if not _head(file).startswith(_ZIP):
-            yield {"": _array(str(source), file, path, size)}
+            yield {"": _array(str(source), file, plain, size)}
             return
         with _unzipping(str(source)):
             archive = stack.enter_context(zipfile.ZipFile(file))
@@ -104,7 +109,7 @@ def _unzipping(label: str) -> Iterator[None]:
         raise InputError(f"{label} is cut or damaged ({error}). Copy it again.") from None
 
 
-def _array(label: str, file: IO[bytes], path: str | None, size: int) -> StoredArray:
+def _array(label: str, file: IO[bytes], plain: Source | None, size: int) -> StoredArray:
     magic = file.read(len(_NPY) + 2)
     if magic.startswith(_PICKLE):
         raise InputError(f"{label} is a pickle, and loading one runs code. Save it with `numpy.save`.")
@@ -115,7 +120,8 @@ def _array(label: str, file: IO[bytes], path: str | None, size: int) -> StoredAr
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         reason = str(error).partition("\n")[0][:100]
         raise InputError(f"{label} has a cut or damaged header ({reason}). Copy it again.") from None
-    array = StoredArray(label, file, path, dtype, shape, fortran_order)
+    path = plain.store.url if plain and plain.store.is_local else None
+    array = StoredArray(label, file, path, dtype, shape, fortran_order, plain is not None)
     if dtype.hasobject:  # of unknown size, and refused only if it is to be sliced
         return array
     expected = file.tell() + array.size

@@ -1,5 +1,6 @@
 """The slices of a stored array along any axis, read a chunk at a time."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -34,25 +35,27 @@ def check_axis(array: StoredArray, axis: int) -> int:
     return axis % rank
 
 
-def chunk_length(arrays: list[StoredArray], count: int) -> int:
-    """How many of the `count` slices of each array make up one chunk in all. At least one does."""
-    return max(1, CHUNK_BYTES * count // sum(array.size for array in arrays))
+def runs(array: StoredArray, axis: int) -> tuple[int, int]:
+    """A slice lies in the file as this many runs, each of this many bytes."""
+    shape, at = _file_order(array, axis)
+    return math.prod(shape[:at]), math.prod(shape[at + 1 :]) * array.dtype.itemsize
 
 
-def chunks(array: StoredArray, axis: int, length: int) -> Iterator[NDArray[Any]]:
-    """C-ordered arrays of up to `length` slices along `axis`, which becomes their first."""
-    axis = check_axis(array, axis)
-    # In the file's own order, a slice is one run of `width` bytes in each of `rows` rows.
-    shape = array.shape[::-1] if array.fortran_order else array.shape
-    at = len(shape) - 1 - axis if array.fortran_order else axis
-    rows, count, width = math.prod(shape[:at]), shape[at], math.prod(shape[at + 1 :]) * array.dtype.itemsize
+def chunks(array: StoredArray, axis: int, wanted: range, length: int) -> Iterator[NDArray[Any]]:
+    """The `wanted` slices along `axis`, which becomes the first, in C-ordered arrays of up to `length`.
+
+    `wanted` may start after 0 only in a plain `.npy`: any other is read from its start.
+    """
+    (shape, at), (rows, width) = _file_order(array, axis), runs(array, axis)
 
     def arranged(data: NDArray[np.uint8]) -> NDArray[Any]:
         values = data.reshape(-1).view(array.dtype).reshape(*shape[:at], -1, *shape[at + 1 :])
         return np.ascontiguousarray(np.moveaxis(values.T if array.fortran_order else values, axis, 0))
 
-    spans = ((first * width, min(first + length, count) * width) for first in range(0, count, length))
+    spans = ((first * width, min(first + length, wanted.stop) * width) for first in wanted[::length])
     if rows == 1:
+        if wanted.start:
+            array.file.seek(wanted.start * width, io.SEEK_CUR)
         yield from (arranged(_read(array, stop - start)) for start, stop in spans)
         return
     with ExitStack() as stack:
@@ -64,8 +67,14 @@ def chunks(array: StoredArray, axis: int, length: int) -> Iterator[NDArray[Any]]
                 file, offset = stack.enter_context(open(array.path, "rb")), array.file.tell()
         for start, stop in spans:
             with explained("read", array.label):
-                data = _gather(file, offset + start, rows, count * width, stop - start)
+                data = _gather(file, offset + start, rows, shape[at] * width, stop - start)
             yield arranged(data)
+
+
+def _file_order(array: StoredArray, axis: int) -> tuple[tuple[int, ...], int]:
+    """The shape with its slowest axis first, and the place of `axis` in that."""
+    axis = check_axis(array, axis)
+    return (array.shape[::-1], len(array.shape) - 1 - axis) if array.fortran_order else (array.shape, axis)
 
 
 def _read(array: StoredArray, size: int) -> NDArray[np.uint8]:

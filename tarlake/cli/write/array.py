@@ -19,7 +19,9 @@ def array(
             metavar="NAME", help="The field's name. Default: array. Repeat it to pick arrays of an .npz."
         ),
     ] = None,
-    sample_axis: Annotated[int, typer.Option(metavar="AXIS", help="The axis to slice along.")] = 0,
+    sample_axis: Annotated[
+        int | None, typer.Option(metavar="AXIS", help="The axis to slice along. Default: 0.")
+    ] = None,
     timed: Annotated[bool, typer.Option("--timed", help="A slice's first axis is time.")] = False,
 ) -> Converter:
     """Store each slice of .npy or .npz files as a record."""
