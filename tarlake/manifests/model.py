@@ -38,11 +38,12 @@ class Shard(File, frozen=True, gc=False, omit_defaults=True):
     adopted: bool = False  # it lies outside the dataset, and is not ours to delete
 
 
-class Statistics(msgspec.Struct, frozen=True):
+class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each statistic of one field is an array of `shape`, flattened, with None where it is not defined."""
 
     shape: tuple[int, ...]
     values: dict[str, list[int | float | None]]
+    sketch: str | None = None  # what an append needs to keep the quantiles true
 
 
 class Sequence(msgspec.Struct, frozen=True):

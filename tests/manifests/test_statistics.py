@@ -19,6 +19,8 @@ def assert_describes(url, rows):
         "nan": np.isnan(rows).sum(0),
         "inf": np.isinf(rows).sum(0),
         **{name: getattr(np, f"nan{name}")(finite, axis=0) for name in ("mean", "std", "min", "max")},
+        "q01": np.nanquantile(finite, 0.01, axis=0),
+        "q99": np.nanquantile(finite, 0.99, axis=0),
     }
     assert (entry["shape"], entry["values"].keys()) == (list(rows.shape[1:]), expected.keys())
     for name, values in expected.items():
