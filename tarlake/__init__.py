@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tarlake.readers.dataset import Dataset, open
     from tarlake.readers.stream import Stream, mix
     from tarlake.readers.zipping import zip
+    from tarlake.writers.custom import write
     from tarlake.writers.writer import Writer
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "mix",
     "open",
     "transforms",
+    "write",
     "zip",
 ]
 
@@ -36,6 +38,7 @@ _HOMES = {
     "Writer": "writers.writer",
     "mix": "readers.stream",
     "open": "readers.dataset",
+    "write": "writers.custom",
     "zip": "readers.zipping",
 }
 

@@ -50,7 +50,7 @@ def run(
     count, items = worker_count(workers), iter(items)
     if ray is None and count > 1:
         first = list(islice(items, 2))
-        count, items = count if len(first) > 1 else 1, chain(_drained(first), items)
+        count, items = count if len(first) > 1 else 1, chain(drained(first), items)
     if ray is None and count == 1:
         yield from map(function, items)
         return
@@ -58,7 +58,8 @@ def run(
         yield from _in_order(pool, items)
 
 
-def _drained(items: list[Item]) -> Iterator[Item]:
+def drained(items: list[Item]) -> Iterator[Item]:
+    """The items, which the list lets go of as they are taken."""
     while items:
         yield items.pop(0)
 

@@ -14,7 +14,8 @@ def test_the_readme_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "variable"), [("writing", "writer"), ("reading", "noisy"), ("distributed", "many")]
+    ("page", "variable"),
+    [("writing", "writer"), ("reading", "noisy"), ("distributed", "many"), ("writing-at-scale", "version")],
 )
 def test_a_page_runs_to_its_end(page, variable, tmp_path):
     assert variable in run_page(f"docs/{page}.md", tmp_path)

@@ -16,7 +16,7 @@ ATTEMPTS = 6
 _FIRST_PAUSE_SECONDS = 0.2
 _RETRYABLE_CLIENT_STATUSES = (408, 409, 429)
 _CREDENTIAL_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
-_CONNECTION_ERRORS = {"EndpointConnectionError", "ConnectTimeoutError", "ClientConnectorError"}
+_NETWORK_ERRORS = {"ClientConnectionError", "ClientPayloadError", "ConnectionError", "TimeoutError"}
 _PERMANENT_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
 
 
@@ -49,11 +49,21 @@ def _named(error: BaseException, names: set[str]) -> bool:
     return any(type(cause).__name__ in names for cause in _causes(error))
 
 
+def _is_disguised(error: FileNotFoundError) -> bool:
+    """fsspec calls an HTTP file missing whenever asking for its size fails, for whatever reason."""
+    if (status := http_status(error)) is not None:
+        return status not in (404, 410)
+    kinds = (kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__)
+    return not _NETWORK_ERRORS.isdisjoint(kinds)
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the same request could succeed if sent again."""
     status = http_status(error)
     if status is not None and status >= 400:
         return status >= 500 or status in _RETRYABLE_CLIENT_STATUSES
+    if isinstance(error, FileNotFoundError) and _is_disguised(error):
+        return True
     final = (TarlakeError, FileNotFoundError, PermissionError, ValueError, TypeError, ImportError)
     return not (
         isinstance(error, final)
@@ -64,14 +74,15 @@ def is_transient(error: BaseException) -> bool:
 
 def explain(error: Exception, action: str, url: str) -> StorageError:
     """The error to raise for a failure to `action` (read, write, list) `url`."""
-    reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    shown = error.__cause__ if isinstance(error, FileNotFoundError) and _is_disguised(error) else error
+    reason = getattr(shown, "strerror", None) or str(shown) or type(shown).__name__
     remote = "://" in url
     kind = StorageError
     if "bucket does not exist" in reason:
         remedy = "Check the bucket's name and the endpoint (AWS_ENDPOINT_URL), or create the bucket."
     elif _named(error, {"ParamValidationError"}):
         remedy = "Check the bucket's name."
-    elif isinstance(error, FileNotFoundError) and not _named(error, _CONNECTION_ERRORS):
+    elif isinstance(error, FileNotFoundError) and not _is_disguised(error):
         kind, reason, remedy = MissingFileError, "it does not exist", "Check the path."
     elif _named(error, _CREDENTIAL_ERRORS) or http_status(error) in (401, 403):
         remedy = (

@@ -41,13 +41,18 @@ class Piece(NamedTuple):
     ends_row: bool = False
 
 
-def cut(tokenizer: Tokenizer, blocks: Iterable[str], size: int = PIECE) -> Iterator[Piece]:
-    """Pieces of about `size` characters of the one text that the blocks make up."""
+NO_CONTEXT = Piece("")
+
+
+def cut(
+    tokenizer: Tokenizer, blocks: Iterable[str], size: int = PIECE, after: Piece = NO_CONTEXT
+) -> Iterator[Piece]:
+    """Pieces of about `size` characters of the one text that the blocks make up. `after` is its `context`."""
     if isinstance(tokenizer, CharTokenizer):
         yield from (Piece(block[at : at + size]) for block in blocks for at in range(0, len(block), size))
         return
-    text, dropped = "", 0
-    first, start, context_ids = 0, 0, 0  # where the next piece's context and its own text begin
+    text, context_ids, dropped = after.text, after.context_ids, 0
+    first, start = 0, len(text)  # where the next piece's context and its own text begin
     for block in chain(blocks, [None]):
         text = text[first:] + (block or "")
         dropped, start, first = dropped + first, start - first, 0
@@ -79,6 +84,13 @@ def encode(tokenizer: Tokenizer, pieces: list[Piece]) -> Ids:
     return np.concatenate(parts)
 
 
+def context(tokenizer: Tokenizer, before: str, after: str) -> Piece | None:
+    """What a piece that begins with `after` needs of the text before it. None if that text's ids change."""
+    before = before[-_CONTEXT:]
+    alone, across = tokenizer.encode_many([before, before + after[:_CONTEXT]])
+    return Piece(before, len(alone)) if np.array_equal(alone, across[: len(alone)]) else None
+
+
 def _find_cut(tokenizer: Tokenizer, text: str, start: int) -> tuple[int, int] | None:
     """A place from `start` on where what follows changes no earlier id, and its context's count of ids."""
     candidates = chain(
@@ -87,8 +99,6 @@ def _find_cut(tokenizer: Tokenizer, text: str, start: int) -> tuple[int, int] | 
     )
     for match in islice(candidates, _MAX_TRIES):
         at = match.start()
-        first = max(0, at - _CONTEXT)
-        before, across = tokenizer.encode_many([text[first:at], text[first : at + _CONTEXT]])
-        if np.array_equal(before, across[: len(before)]):
-            return at, len(before)
+        if found := context(tokenizer, text[max(0, at - _CONTEXT) : at], text[at : at + _CONTEXT]):
+            return at, found.context_ids
     return None

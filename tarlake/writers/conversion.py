@@ -1,25 +1,31 @@
-"""What every converter does around its records: find sources, name keys, report progress, open a Writer."""
+"""What every converter does around its units: find the sources, name the parts, and report progress."""
 
-import os
+import secrets
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
-from tarlake.errors import whole_number
+import msgspec
+
+from tarlake import parallel
 from tarlake.manifests import commit
 from tarlake.manifests.model import Mode
+from tarlake.manifests.schema import Schema
+from tarlake.release import RELEASE
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
-from tarlake.storage.store import Store
+from tarlake.workers import each
+from tarlake.writers.parts import Part, Recipe, grouped
+from tarlake.writers.publication import Publication
 from tarlake.writers.sources import Location, Locations, Source, expand
-from tarlake.writers.units import AnyUnit, Convert
-from tarlake.writers.writer import DEFAULT_SHARD_SIZE, Writer
+from tarlake.writers.staging import nothing_written
+from tarlake.writers.units import AnyUnit, Convert, Unit
+from tarlake.writers.writer import DEFAULT_SHARD_SIZE, field_names, measured_fields, writable
 
 Progress: TypeAlias = Callable[[int, int], None]  # bytes done, and bytes in all
 
 _LISTED_SOURCES = 100  # a manifest is read whole by every reader
-_DEFAULT_WORKERS = 8
+_SAMPLED_BYTES = 64 << 10
 
 
 class Settings(TypedDict, total=False):
@@ -28,6 +34,7 @@ class Settings(TypedDict, total=False):
     mode: Mode
     shard_size: int | str
     workers: int | None
+    ray: str | None
     storage_options: Mapping[str, Any] | None
     progress: Progress | None
 
@@ -36,7 +43,7 @@ class Conversion:
     """One converter's write, from its arguments to its commit.
 
     Attributes:
-        sources: The files to read, in order.
+        sources: Every file that the result depends on, in order.
         skipped: Counts of what is left out, to which the converter adds. They are committed with the records.
         base: The version that an append adds to, else None.
         total: The bytes of work that `advance` counts up to. At first it is the size of the sources.
@@ -48,12 +55,13 @@ class Conversion:
         mode: Mode = "create",
         shard_size: int | str = DEFAULT_SHARD_SIZE,
         workers: int | None = None,
+        ray: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
     ) -> None:
         self.shard_size = parse_size("shard_size", shard_size)
-        self.workers = _default_workers() if workers is None else whole_number("workers", workers, 1)
-        self.store = Store.at(url, storage_options)
+        self.workers, self.ray = parallel.worker_count(workers), ray
+        self.store = writable(url, mode, storage_options)
         self.sources: list[Source] = []
         self.skipped: Counter[str] = Counter()
         # Before any slow work, so that an existing dataset or a wrong bucket is refused at once.
@@ -61,12 +69,10 @@ class Conversion:
         if latest is None:
             self.store.check_bucket()
         self.base = latest if mode == "append" else None
-        self.total = 0
-        self._mode, self._progress, self._done = mode, progress, 0
-        self._next_number = self.base.records if self.base else 0
-        self._tag: str | None = None
+        self.mode, self.total = mode, 0
+        self._progress, self._done = progress, 0
 
-    def find(self, locations: Locations, suffixes: Collection[str]) -> list[Source]:
+    def find(self, locations: Locations, suffixes: Collection[str] | None) -> list[Source]:
         """The files at these locations, which are added to `sources`. A folder gives those of `suffixes`."""
         found, skipped = expand(locations, suffixes, self.store)
         self.sources += found
@@ -85,6 +91,9 @@ class Conversion:
         stats: Iterable[str] = (),
         assets: Callable[[list[Any]], Mapping[str, bytes]] = lambda results: {},
         serial: bool = False,
+        continue_sequence: bool = False,
+        tag_keys: bool = True,
+        depends_on: Callable[[int], str] = lambda number: "",
     ) -> int:
         """Convert every unit, commit their records in the units' order, and give the new version.
 
@@ -92,78 +101,77 @@ class Conversion:
             converter: Its name, for the provenance.
             options: JSON values of all that changes the result, besides the sources.
             units: They are taken as they are needed, so a generator may read the source as it goes.
-            convert: A sequence starts and ends inside one unit.
+            convert: Its records continue the sequence of the unit before, if they name the same one.
             timed: As for `Writer`.
             stats: As for `Writer`.
             assets: Called last, with what `convert` returned for each unit. It gives the version's assets.
             serial: Convert in this process, each unit before the next is taken, so `convert` may keep state.
+            continue_sequence: As for `Writer`.
+            tag_keys: Whether an append ends its keys with a hash, so that they differ from earlier ones.
+            depends_on: For a part's number, text that changes with anything else that its records do.
         """
-        with self.writer(converter, options, timed=timed, stats=stats) as writer:
-            results = []
-            for unit in units:
-                done = self._done
-                results.append(convert(unit, _Output(self, writer)))
-                self.advance(done + unit.work - self._done)
-            for name, data in assets(results).items():
-                writer.add_asset(name, data)
-        assert writer.version is not None
-        return writer.version
-
-    def advance(self, size: int) -> None:
-        self._done += size
-        if self._progress is not None:
-            self._progress(min(self._done, self.total), self.total)
-
-    def next_key(self, content: Callable[[], bytes]) -> str:
-        """The next record's key: its number in the dataset, such as `000000007`.
-
-        Appends that race start at the same number, so their keys end in a hash of the sources' names and of
-        the first record's `content`.
-        """
-        if self._tag is None:
-            names = "\0".join(source.name for source in self.sources).encode()
-            self._tag = f"-{file_hash(names + content())[:8]}" if self._mode == "append" else ""
-        self._next_number += 1
-        return f"{self._next_number - 1:09d}{self._tag}"
-
-    @contextmanager
-    def writer(self, converter: str, options: Mapping[str, Any], **settings: Any) -> Iterator[Writer]:
-        """A Writer with these `settings`, and the converter, its `options` and the sources as provenance."""
         provenance = {
             "converter": converter,
             "options": {name: value for name, value in options.items() if value is not None},
             "source_count": len(self.sources),
             "sources": [{"url": str(file), "bytes": file.size} for file in self.sources[:_LISTED_SOURCES]],
         }
-        with Writer(
-            self.store.url,
-            self._mode,
-            self.shard_size,
-            provenance=provenance,
-            storage_options=self.store.options,
-            **settings,
-        ) as writer:
-            yield writer
-            for reason, count in self.skipped.items():
-                writer.skip(reason, count)
+        provenance = msgspec.json.decode(msgspec.json.encode(provenance))
+        schema = self.base.schema if self.base else Schema()
+        names = frozenset(field_names(timed)), frozenset(measured_fields(stats, self.base))
+        tag = self._tag() if tag_keys and self.mode == "append" else ""
+        # A serial write's units depend on those before them, so no later run may keep its parts.
+        basis = [RELEASE, provenance, self.shard_size, tag, schema, *map(sorted, names)]
+        plan = secrets.token_hex(16) if serial else file_hash(msgspec.json.encode([basis, self._stamps()]))
+        runs: Iterable[Iterable[Unit]] = [units] if serial else grouped(units, self.shard_size)
+        parts = (
+            Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
+            for number, run in enumerate(runs)
+        )
+        with Publication(self.store, self.base, self.advance) as write:
+            staging, whole = write.staging, write.assembly
+            recipe = Recipe(self.store, staging.id, self.shard_size, schema, *names, tag, convert)
+            write.write(recipe, parts, *((1, None) if serial else (self.workers, self.ray)))
+            skipped = dict(whole.skipped + self.skipped)
+            if not whole.shards:
+                raise nothing_written(self.store, skipped)
+            for name, data in assets(whole.results).items():
+                staging.add_asset(name, data)
+            change = commit.Change(
+                staging.id,
+                self.mode,
+                whole.schema,
+                tuple(whole.shards),
+                staging.assets,
+                whole.moments,
+                skipped,
+                provenance,
+                whole.first_sequence if continue_sequence and self.mode == "append" else None,
+                whole.last_sequence,
+            )
+            commit.apply(change, self.base)  # what does not fit is refused while its files can still go
+            version = write.commit(change)
         self.advance(self.total)
+        return version
 
+    def advance(self, size: int) -> None:
+        self._done += size
+        if self._progress is not None:
+            self._progress(min(self._done, self.total), self.total)
 
-class _Output:
-    def __init__(self, job: Conversion, writer: Writer) -> None:
-        self.threads, self.skip, self.advance, self._writer = job.workers, writer.skip, job.advance, writer
-        self._tag = f"-{job.base.commit.id[:8]}" if job.base else ""
+    def _tag(self) -> str:
+        """It differs between appends that follow each other, and between racing ones of other input."""
+        known = [self.base.records if self.base else 0, [(file.name, file.size) for file in self.sources]]
+        ends = b""
+        for file in self.sources[:1] + self.sources[-1:]:
+            for start in (0, max(file.size - _SAMPLED_BYTES, 0)):
+                ends += file.store.read_range("", start, min(start + _SAMPLED_BYTES, file.size))
+        return f"-{file_hash(msgspec.json.encode(known) + ends)[:8]}"
 
-    def write(
-        self,
-        key: str,
-        fields: Mapping[str, Any],
-        meta: Mapping[str, Any] | None = None,
-        sequence: str | int | None = None,
-    ) -> None:
-        self._writer.write(key + self._tag, fields, meta, sequence)
-
-
-def _default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _DEFAULT_WORKERS)
+    def _stamps(self) -> list[tuple[str, int, str]]:
+        """A source whose store does not tell when it changes counts as changed."""
+        threads = max((file.store.threads for file in self.sources), default=1)
+        stamps = each(Source.stamp, self.sources, threads)
+        return [
+            (str(file), file.size, stamp or secrets.token_hex(8)) for file, stamp in zip(self.sources, stamps)
+        ]

@@ -1,9 +1,10 @@
 """The text of many sources, in order, as pieces to encode."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,63 +23,110 @@ _UNICODE = 0x110000
 _PIECE_COST = 64  # in characters, so that a group of empty rows is bounded too
 
 
+OnRead: TypeAlias = Callable[[int], None]  # is told the size of each read from a source
+
+
+@dataclass(frozen=True)
+class Span:
+    """A whole file, or its bytes (of Parquet, its row groups) from `start` to `stop`.
+
+    One that starts in the middle has the file's `encoding`, and the `context` that its first piece needs.
+    """
+
+    source: Source
+    start: int = 0
+    stop: int | None = None
+    encoding: str | None = None
+    context: Piece = pieces.NO_CONTEXT
+
+
 @dataclass(frozen=True)
 class Corpus:
-    """`column` is None where the user named none. `on_read` is told the size of each read from a source."""
+    """How sources are read. `column` is None where the user named none."""
 
-    sources: list[Source]
     column: str | None
     encoding: str | None
-    on_read: Callable[[int], None]
 
-    def __post_init__(self) -> None:
+    @property
+    def text_column(self) -> str:
+        return "text" if self.column is None else self.column
+
+    def check(self, sources: list[Source]) -> None:
         decoding.check_encoding(self.encoding)
-        if self.column is not None and not any(map(is_table, self.sources)):
+        if self.column is not None and not any(map(is_table, sources)):
             raise InputError(
-                f"--column is for .jsonl and .parquet files, and {self.sources[0]} would be read as plain "
+                f"--column is for .jsonl and .parquet files, and {sources[0]} would be read as plain "
                 "text. Rename or convert it, or leave --column out."
             )
 
-    def characters(self) -> str:
+    def characters(self, sources: list[Source], on_read: OnRead) -> str:
         """The distinct characters, sorted. They include the newline that follows a row."""
-        seen = np.zeros(_UNICODE, bool)
-        for _, group in self.groups(CharTokenizer(""), Counter()):
-            seen[code_points("".join(piece.text + "\n" * piece.ends_row for piece in group))] = True
+        seen, known = np.zeros(_UNICODE, bool), b""
+        for _, group in self.groups(map(Span, sources), CharTokenizer(""), Counter(), on_read):
+            text = "".join(piece.text + "\n" * piece.ends_row for piece in group)
+            if rest := text.encode().translate(None, known):  # ASCII that is known goes much faster this way
+                seen[code_points(rest.decode())] = True
+                known = bytes(np.flatnonzero(seen[:128]).tolist())
         return "".join(map(chr, np.flatnonzero(seen)))
 
-    def groups(self, tokenizer: Tokenizer, skipped: Counter[str]) -> Iterator[tuple[Source, list[Piece]]]:
+    def groups(
+        self,
+        spans: Iterable[Span],
+        tokenizer: Tokenizer,
+        skipped: Counter[str],
+        on_read: OnRead = lambda size: None,
+    ) -> Iterator[tuple[Source, list[Piece]]]:
         """Runs of one source's pieces, each worth a thread's turn. What is left out is added to `skipped`."""
-        for source in self.sources:
-            read = self._rows if is_table(source) else self._text
+        for span in spans:
+            read = self._rows if is_table(span.source) else self._text
             group: list[Piece] = []
             size = 0
-            for piece in read(source, tokenizer, skipped):
+            for piece in read(span, tokenizer, skipped, on_read):
                 if size >= pieces.PIECE:
-                    yield source, group
+                    yield span.source, group
                     group, size = [], 0
                 group.append(piece)
                 size += len(piece.text) + _PIECE_COST
             if group:
-                yield source, group
+                yield span.source, group
 
-    def _decoded(self, source: Source) -> Iterator[str]:
-        return decoding.decode(source, compression.blocks(source, self.on_read), self.encoding)
+    def _decoded(self, span: Span, on_read: OnRead) -> Iterator[str]:
+        source = span.source
+        blocks = (
+            compression.blocks(source, on_read) if span.stop is None else _range(span, span.stop, on_read)
+        )
+        return decoding.decode(source, blocks, span.encoding or self.encoding, span.start)
 
-    def _text(self, source: Source, tokenizer: Tokenizer, skipped: Counter[str]) -> Iterator[Piece]:
-        text = self._decoded(source)
+    def _text(
+        self, span: Span, tokenizer: Tokenizer, skipped: Counter[str], on_read: OnRead
+    ) -> Iterator[Piece]:
+        text = self._decoded(span, on_read)
         if not (first := next(text, "")):
-            _skip_empty(source, skipped)
+            _skip_empty(span.source, skipped)
         try:
-            yield from pieces.cut(tokenizer, chain([first], text))
+            yield from pieces.cut(tokenizer, chain([first], text), after=span.context)
         except pieces.UncuttableError as error:
-            raise InputError(f"Cannot encode {source}. {error}") from None
+            place = f", past byte {span.start:,}" if span.start else ""
+            raise InputError(f"Cannot encode {span.source}{place}. {error}") from None
 
-    def _rows(self, source: Source, tokenizer: Tokenizer, skipped: Counter[str]) -> Iterator[Piece]:
-        column = "text" if self.column is None else self.column
-        if source.suffix in _PARQUET_SUFFIXES:
-            unit, rows = "row", tables.parquet(source, column, self.on_read)
+    def _rows(
+        self, span: Span, tokenizer: Tokenizer, skipped: Counter[str], on_read: OnRead
+    ) -> Iterator[Piece]:
+        source = span.source
+
+        def lines_before() -> int:
+            """Counted only for a message."""
+            earlier = self._decoded(Span(source, 0, 0 if is_parquet(source) else span.start), on_read)
+            return sum(text.count("\n") for text in earlier)
+
+        if is_parquet(source):
+            unit, rows = (
+                "row",
+                tables.parquet(source, self.text_column, slice(span.start, span.stop), on_read),
+            )
         else:
-            unit, rows = "line", tables.json_lines(source, self._decoded(source), column)
+            text = self._decoded(span, on_read)
+            unit, rows = "line", tables.json_lines(source, text, self.text_column, lines_before)
         number = 0
         for number, value in rows:
             if value is None:
@@ -89,10 +137,23 @@ class Corpus:
                 try:
                     yield from pieces.cut(tokenizer, [value])
                 except pieces.UncuttableError as error:
-                    raise InputError(f"Cannot encode {source}, {unit} {number:,}. {error}") from None
+                    place = f"{unit} {lines_before() + number:,}"
+                    raise InputError(f"Cannot encode {source}, {place}. {error}") from None
                 yield Piece("", ends_row=True)
-        if not number:
+        if not number and span.stop is None:
             _skip_empty(source, skipped)
+
+
+def _range(span: Span, stop: int, on_read: OnRead) -> Iterator[bytes]:
+    with span.source.open() as file:
+        file.seek(span.start)
+        for start in range(span.start, stop, compression.BLOCK):
+            on_read(len(block := file.read(min(compression.BLOCK, stop - start))))
+            yield block
+
+
+def is_parquet(source: Source) -> bool:
+    return source.suffix in _PARQUET_SUFFIXES
 
 
 def is_table(source: Source) -> bool:

@@ -34,18 +34,29 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def decode(source: Source, blocks: Iterable[bytes], encoding: str | None) -> Iterator[str]:
-    """The text in non-empty blocks, with LF for CRLF and CR. A BOM is dropped, and overrules `encoding`."""
+def encoding_of(head: bytes, given: str | None) -> str:
+    """That of a file which begins with `head`: a BOM overrules what is given."""
+    return next((name for bom, name in _BOMS.items() if head.startswith(bom)), given or "utf-8")
+
+
+def excerpt(data: bytes, encoding: str) -> str:
+    """As `decode` would give it, of bytes that may begin or end inside a character."""
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(data.decode(encoding, "ignore"), True)
+
+
+def decode(source: Source, blocks: Iterable[bytes], encoding: str | None, start: int = 0) -> Iterator[str]:
+    """The text from byte `start` on in non-empty blocks, with LF for CRLF and CR, and without a BOM."""
     blocks = iter(blocks)
     head = next(blocks, b"")
+    opening = b"" if start else head
     for magic, kind in _NOT_TEXT.items():
-        if head.startswith(magic):
+        if opening.startswith(magic):
             raise InputError(f"{source} is {kind}, or leave it out.")
-    bom = next((bom for bom in _BOMS if head.startswith(bom)), b"")
-    encoding = _BOMS.get(bom) or encoding or "utf-8"
+    bom = next((bom for bom in _BOMS if opening.startswith(bom)), b"")
+    encoding = encoding_of(opening, encoding)
     decoder = codecs.getincrementaldecoder(encoding)()
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    end = len(bom)
+    end = start + len(bom)
     for block in chain([head[len(bom) :]], blocks, [None]):
         data = block or b""
         end += len(data)

@@ -98,8 +98,8 @@ def expand(
     """The files at the locations, and how many others were left out for each reason.
 
     Locations keep their order, and the files of each are sorted. A folder gives the files below it that have
-    one of `suffixes`, or with None all of them, empty ones too. Hidden files and the dataset's own are ignored.
-    A source has the dataset's storage options unless the dataset is on another kind of remote store.
+    one of `suffixes`, or with None all of them, empty ones too. Hidden files and the dataset's own are
+    ignored. A source has the dataset's storage options unless the dataset is on another kind of store.
     """
     sources: list[Source] = []
     skipped: Counter[str] = Counter()

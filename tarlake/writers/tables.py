@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 import pyarrow as pa
@@ -18,36 +19,59 @@ _JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a bo
 _ONE_A_LINE = "JSON Lines has one whole object on each line"
 
 
-def json_lines(source: Source, text: Iterable[str], column: str) -> Iterator[tuple[int, str | None]]:
-    """Each row's line number and value. Blank lines are not rows."""
+def json_lines(
+    source: Source, text: Iterable[str], column: str, lines_before: Callable[[], int]
+) -> Iterator[tuple[int, str | None]]:
+    """Each row's line number in `text`, and its value. Blank lines are not rows."""
     for number, line in enumerate(_lines(source, text), 1):
         if line and not line.isspace():
             try:
                 yield number, _value(line, column)
             except InputError as error:
-                raise InputError(f"{source}, line {number:,}, {error}") from None
+                raise InputError(f"{source}, line {lines_before() + number:,}, {error}") from None
 
 
-def parquet(source: Source, column: str, on_read: Callable[[int], None]) -> Iterator[tuple[int, str | None]]:
-    """Each row's number, from 1, and value."""
+def row_groups(source: Source, column: str) -> list[int]:
+    """About the bytes of text in each row group."""
+    with _opened(source, column, lambda size: None, lambda: 0) as file:
+        at = file.reader.column_name_idx(column)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        return [group.column(at).total_uncompressed_size for group in groups]
+
+
+def parquet(
+    source: Source, column: str, groups: slice, on_read: Callable[[int], None]
+) -> Iterator[tuple[int, str | None]]:
+    """Each row's number in the file, from 1, and its value."""
     number = 0
+    with _opened(source, column, on_read, lambda: number) as file:
+        wanted = range(file.num_row_groups)[groups]
+        number = sum(file.metadata.row_group(group).num_rows for group in range(wanted.start))
+        for batch in file.iter_batches(_BATCH_ROWS, wanted, [column], use_threads=False):
+            for value in batch.column(column).to_pylist():
+                text = value.decode() if isinstance(value, bytes) else value
+                number += 1
+                yield number, text
+
+
+@contextmanager
+def _opened(
+    source: Source, column: str, on_read: Callable[[int], None], rows_done: Callable[[], int]
+) -> Iterator[pq.ParquetFile]:
     with source.open(on_read) as stored:
         try:
             file = pq.ParquetFile(
                 stored, pre_buffer=False, buffer_size=_PAGE_BUFFER, page_checksum_verification=True
             )
             _check_column(source, file.schema_arrow, column)
-            for batch in file.iter_batches(_BATCH_ROWS, columns=[column], use_threads=False):
-                for value in batch.column(column).to_pylist():
-                    text = value.decode() if isinstance(value, bytes) else value
-                    number += 1
-                    yield number, text
+            yield file
         except UnicodeDecodeError:
             raise InputError(
-                f"{source} has bytes that are not UTF-8 in {column!r}, after row {number:,}. Check --column."
+                f"{source} has bytes that are not UTF-8 in {column!r}, after row {rows_done():,}. "
+                "Check --column."
             ) from None
         except (pa.ArrowException, OSError) as error:
-            place = f" after row {number:,}" if number else ""
+            place = f" after row {rows_done():,}" if rows_done() else ""
             raise InputError(
                 f"{source} is cut, damaged{place} or not Parquet ({str(error).strip().rstrip('.')}). "
                 "Download it again."

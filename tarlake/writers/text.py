@@ -4,6 +4,8 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,17 +13,21 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests import versions
+from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
 from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.corpus import SUFFIXES, Corpus, is_table
+from tarlake.writers.corpus import SUFFIXES, Corpus, Span, is_table
+from tarlake.writers.passages import RECORD_OVERHEAD, Cutter, Passage
 from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.units import Output
 
 FIELD, SEQUENCE = "tokens", "corpus"
 
 _LIMIT_ASSET = "vocab_size.txt"
 _MOST_RECORD_TOKENS, _FEWEST_RECORD_TOKENS = 1 << 18, 256
 _FEWEST_RECORDS_IN_SHARD = 4
+_MARGIN = 1.05  # a part that turns out too large ends in a sliver of a shard
 
 
 def write_text(
@@ -48,7 +54,8 @@ def write_text(
     limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
     job = Conversion(url, **settings)
     job.find(sources, SUFFIXES)
-    corpus = Corpus(job.sources, column, encoding, job.advance)
+    corpus = Corpus(column, encoding)
+    corpus.check(job.sources)
     if job.base is None:
         tokenizer = "gpt2" if tokenizer is None else tokenizer
         chosen = _new_tokenizer(job, corpus, tokenizer)
@@ -66,28 +73,57 @@ def write_text(
     fitting = job.shard_size // (_FEWEST_RECORDS_IN_SHARD * dtype.itemsize)
     length = max(_FEWEST_RECORD_TOKENS, min(fitting, _MOST_RECORD_TOKENS))
     options = {"tokenizer": tokenizer, "column": column, "encoding": encoding, "vocab_size": limit}
-    with (
-        job.writer("text", options, timed=[FIELD], continue_sequence=True) as writer,
-        closing(_encode(chosen, corpus.groups(chosen, job.skipped), job.workers)) as ids,
-    ):
-        writer.add_asset(tokenizers.ASSET, asset)
-        if limit is not None:
-            writer.add_asset(_LIMIT_ASSET, b"%d" % limit)
-        tokens = None
-        for tokens in _records(ids if limit is None else _below(limit, ids, job.skipped), length, dtype):
-            writer.write(job.next_key(tokens.tobytes), {f"{FIELD}.npy": tokens}, sequence=SEQUENCE)
-        if tokens is None:
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in job.skipped.items()) or "nothing"
-            raise InputError(f"The sources give no token (skipped: {counts}). Check them and the options.")
-    assert writer.version is not None
-    return writer.version
+    encoder = _Encoder(corpus, chosen, limit, dtype, length)
+    cutter = Cutter(corpus, chosen, encoder.density(job.sources[0]), job.shard_size)
+    assets = {tokenizers.ASSET: asset} | ({} if limit is None else {_LIMIT_ASSET: b"%d" % limit})
+    digest = file_hash(asset)  # what a name stands for may change between runs
+    return job.run(
+        "text",
+        options,
+        cutter.passages(job.sources, job.skipped),
+        encoder,
+        timed=[FIELD],
+        assets=lambda results: assets,
+        continue_sequence=True,
+        depends_on=lambda number: digest,
+    )
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Turns a passage into records of `length` ids below `limit`."""
+
+    corpus: Corpus
+    tokenizer: Tokenizer
+    limit: int | None
+    dtype: np.dtype[Any]
+    length: int
+
+    def __call__(self, passage: Passage, output: Output) -> None:
+        skipped: Counter[str] = Counter()
+        groups = passage.groups(self.corpus, self.tokenizer, skipped, output.advance)
+        with closing(_encode(self.tokenizer, groups, output.threads)) as ids:
+            kept = ids if self.limit is None else _below(self.limit, ids, skipped)
+            for number, tokens in enumerate(_records(kept, self.length, self.dtype)):
+                output.write(
+                    f"{passage.number:06d}-{number:04d}", {f"{FIELD}.npy": tokens}, sequence=SEQUENCE
+                )
+        for reason, count in skipped.items():
+            output.skip(reason, count)
+
+    def density(self, source: Source) -> float:
+        """About the bytes of shards that a byte of text gives, to judge by the start of a source."""
+        first = list(islice(self.corpus.groups([Span(source)], self.tokenizer, Counter()), 1))
+        text = sum(len(piece.text.encode()) + piece.ends_row for _, group in first for piece in group)
+        ids = sum(map(len, _encode(self.tokenizer, first, 1)))
+        return _MARGIN * (self.dtype.itemsize + RECORD_OVERHEAD / self.length) * (ids + 1) / (text + 1)
 
 
 def _new_tokenizer(job: Conversion, corpus: Corpus, name: str) -> Tokenizer:
     if name != "char":
         return published.find(name)
     job.total *= 2  # the vocabulary takes a pass of its own
-    return CharTokenizer(corpus.characters())
+    return CharTokenizer(corpus.characters(job.sources, job.advance))
 
 
 def _stored(job: Conversion, asset: str) -> bytes | None:

@@ -12,6 +12,7 @@ import pytest
 
 import tarlake
 from tarlake import DamageError, StorageError
+from tarlake.storage.store import Store
 from tests.support import stored
 from tests.support.reading import numbers_in, saved, take, write_numbers
 
@@ -246,6 +247,19 @@ def test_http_finds_the_latest_version_without_a_listing(bucket, s3_server):
         write_numbers(f"{bucket}/data", 2, first=2 * version, mode="append")
     data = tarlake.open(s3_server.endpoint + s3_server.publish(f"{bucket}/data"))
     assert (data.version, numbers_in(data.stream(shuffle=False))) == (5, list(range(10)))
+
+
+@pytest.mark.usefixtures("impatient")
+def test_an_http_server_that_fails_is_not_taken_to_lack_the_file(remote, proxy, s3_server):
+    store = Store.at(proxy.endpoint + s3_server.publish(remote))
+    path = "_manifests/00000001.json"
+    for fault in ("busy", "stall"):
+        faults = iter([fault] * 2)
+        proxy.fault = lambda request, faults=faults: next(faults, None)
+        assert store.size(path) == len(stored.read(remote, path))
+    proxy.fault = lambda request: "busy"
+    with pytest.raises(StorageError, match="503"):
+        store.size(path)
 
 
 def test_opening_and_appending_to_ten_thousand_shards_touches_none_of_them(bucket, proxy):

@@ -152,7 +152,7 @@ def test_an_array_is_never_loaded_whole(tmp_path, monkeypatch, name, save, axis)
     save(tmp_path / name, np.zeros((256, 256, 1024), np.uint8))
     tracemalloc.start()
     try:
-        write_array(tmp_path / name, tmp_path / "data", sample_axis=axis)
+        write_array(tmp_path / name, tmp_path / "data", sample_axis=axis, workers=1)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

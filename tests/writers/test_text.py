@@ -33,7 +33,7 @@ def test_shakespeare_by_gpt2_gives_the_published_figures(shared, url):
     ids, summary = tokens(url), info(url)
     assert (len(ids), ids.dtype, ids.sum()) == (338_025, np.uint16, 1_405_356_689)
     assert (summary["sequences"], summary["rows"], summary["fields"]["tokens"]["timed"]) == (1, 338_025, True)
-    assert list(records(url)) == ["000000000", "000000001"]
+    assert list(records(url)) == ["000000-0000", "000000-0001"]
 
 
 def test_end_of_text_in_the_text_is_one_id(shared, tmp_path):
@@ -99,7 +99,7 @@ def test_an_append_continues_the_sequence_with_the_datasets_own_tokenizer(story,
     assert write_text(tmp_path / "more.txt", url, mode="append", tokenizer="char") == 3
     assert characters(url) == STORY * 100 + "a tea" * 2
     assert info(url)["sequences"] == 1
-    assert [key[:10] for key in records(url)] == ["000000000", "000000001-", "000000002-"]
+    assert [key[:12] for key in records(url)] == ["000000-0000", "000000-0000-", "000000-0000-"]
 
 
 def test_appends_that_race_both_land_with_their_own_keys(story, tmp_path):

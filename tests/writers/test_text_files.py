@@ -165,7 +165,7 @@ def test_a_parquet_column_is_read_across_row_groups(convert, tmp_path, kind):
         (parquet(text=[b"\xff"]), "not UTF-8"),
         (parquet(text=["a"])[:-9], "is cut"),
         (parquet(text=pa.array([], pa.string())), "is empty"),
-        (parquet(text=[None]), r"no token \(skipped: 1 null_row\)"),
+        (parquet(text=[None]), r"No record .* \(skipped: 1 null_row\)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -34,6 +34,7 @@ def _convert(
     mode: options.Mode = options.WriteMode.create,
     shard_size: options.ShardSize = options.DEFAULT_SHARD_SIZE,
     workers: options.Workers = None,
+    ray: options.Ray = None,
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Run a converter under a progress bar, and say what it committed."""
@@ -47,6 +48,7 @@ def _convert(
                 mode=mode.value,
                 shard_size=shard_size,
                 workers=workers,
+                ray=ray,
                 storage_options=store.options,
                 progress=show,
             )

@@ -1,0 +1,104 @@
+"""`tarlake.write`: users' own data, converted in parts like that of tarlake's converters."""
+
+import inspect
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from tarlake.errors import InputError
+from tarlake.manifests.model import Mode
+from tarlake.writers.conversion import Conversion, Progress
+from tarlake.writers.fingerprints import fingerprint
+from tarlake.writers.units import Output
+from tarlake.writers.writer import DEFAULT_SHARD_SIZE
+
+_RECORD = "a tuple (key, fields), (key, fields, meta) or (key, fields, meta, sequence)"
+
+
+class _Unit(NamedTuple):
+    part: Any
+    size: int  # a whole shard, so that it is grouped with no other
+    work: int = 1
+
+
+def write(
+    url: str | os.PathLike[str],
+    parts: Iterable[Any],
+    convert: Callable[..., Any],
+    workers: int | None = None,
+    ray: str | None = None,
+    *,
+    mode: Mode = "create",
+    shard_size: int | str = DEFAULT_SHARD_SIZE,
+    timed: Iterable[str] = (),
+    stats: Iterable[str] = (),
+    assets: Mapping[str, bytes] | None = None,
+    resume: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+) -> int:
+    """Convert parts side by side, commit all their records in the parts' order, and give the new version.
+
+    The arguments that are not listed here are those of `Writer`.
+
+    Args:
+        parts: Small picklable values, such as paths. Each gives shards of its own.
+        convert: `convert(part)` yields records, each a tuple of the arguments of `Writer.write`. Or
+            `convert(part, writer)` calls `writer.write` and `writer.skip`. It may be called again for a part.
+        workers: How many local processes to use. By default, one for each core.
+        ray: The address of a Ray cluster to use instead, or "auto".
+        assets: Files to store with the version, by name.
+        resume: Whether to keep the parts that an earlier run finished with the same part and function.
+        progress: Called with the parts done and the parts in all.
+    """
+    if isinstance(parts, str | bytes | os.PathLike) or not isinstance(parts, Iterable):
+        raise InputError(f"parts is {parts!r:.80}. Pass a list of them, such as one path for each file.")
+    if not callable(convert):
+        raise InputError(f"convert is {convert!r:.80}. Pass a function that yields the records of a part.")
+    job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress)
+    listed, function = list(parts), fingerprint(convert) if resume else secrets.token_hex(16)
+    job.total = len(listed)
+    return job.run(
+        "write",
+        {"convert": getattr(convert, "__qualname__", type(convert).__name__), "parts": len(listed)},
+        (_Unit(part, job.shard_size) for part in listed),
+        partial(_with_writer if _takes_writer(convert) else _yielding, convert),
+        timed=timed,
+        stats=stats,
+        assets=lambda results: assets or {},
+        tag_keys=False,
+        depends_on=lambda number: function + fingerprint(listed[number], with_files=True),
+    )
+
+
+def _takes_writer(convert: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(convert).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # it has no signature
+        pass
+    return False
+
+
+def _with_writer(convert: Callable[..., Any], unit: _Unit, output: Output) -> None:
+    if inspect.isgenerator(records := convert(unit.part, output)):
+        _write_all(records, unit, output)
+
+
+def _yielding(convert: Callable[..., Any], unit: _Unit, output: Output) -> None:
+    _write_all(convert(unit.part), unit, output)
+
+
+def _write_all(records: Any, unit: _Unit, output: Output) -> None:
+    if not isinstance(records, Iterable):
+        raise InputError(f"convert gave {records!r:.80} for {unit.part!r:.80}. Let it yield {_RECORD}.")
+    for record in records:
+        if isinstance(record, Mapping) and "__key__" in record:  # a sample, as webdataset has them
+            output.write(record["__key__"], {k: v for k, v in record.items() if not str(k).startswith("__")})
+        elif isinstance(record, tuple | list) and 2 <= len(record) <= 4:
+            output.write(*record)
+        else:
+            raise InputError(f"convert yielded {record!r:.80} for {unit.part!r:.80}. A record is {_RECORD}.")
