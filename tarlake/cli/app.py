@@ -1,5 +1,6 @@
 """The `tarlake` command. Commands import the library when they run, so that each pays only for its own."""
 
+import logging
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tarlake.cli import demo, info, verify, write
+from tarlake.cli import adopt, bench, demo, examples, gc, history, info, ls, query, urls, verify, write
 from tarlake.cli.output import BAD_INPUT, DAMAGE, complain
 from tarlake.errors import DamageError, TarlakeError
 from tarlake.release import RELEASE
@@ -39,18 +40,35 @@ class _Commands(TyperGroup):
         return result
 
 
+class _Warnings(logging.Handler):
+    """A warning may quote a key or a file's name, which must not drive the terminal."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.getMessage())
+
+
 app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
-    add_completion=False,
+    epilog=examples.epilog(""),
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(demo.demo)
-app.add_typer(write.app, name="write")
+app.add_typer(write.app, name="write", epilog=examples.epilog("write"))
+app.command()(adopt.adopt)
+app.command()(ls.ls)
 app.command()(info.info)
+app.command()(history.log)
+app.command()(history.diff)
+app.command()(query.query)
 app.command()(verify.verify)
+app.command()(gc.gc)
+app.command()(urls.urls)
+app.command()(bench.bench)
+examples.attach(app)
+examples.attach(write.app, "write ")
 
 
 def _show_release(asked: bool) -> None:
@@ -71,4 +89,5 @@ def _tarlake(
 def main() -> None:
     # So that a write which a scheduler stops removes its files, as after Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(_SIGNALLED + number))
+    logging.getLogger("tarlake").addHandler(_Warnings())
     app(prog_name="tarlake")

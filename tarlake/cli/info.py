@@ -8,7 +8,7 @@ from tarlake.cli import options
 from tarlake.cli.output import counted, reasons, say, say_json, say_table
 from tarlake.sizes import format_size
 
-_SHOWN_SHARDS = 10
+_SHOWN_SHARDS, _SHOWN_SOURCES = 10, 5
 _SHOWN_CHARACTERS = 200
 
 
@@ -39,19 +39,21 @@ def show(summary: dict[str, Any]) -> None:
         ("records", f"{summary['records']:,}"),
         ("size", f"{format_size(summary['bytes'])} in {counted(len(shards), 'shard')}"),
     ]
+    if adopted := sum(shard["adopted"] for shard in shards):
+        overview.append(("adopted", f"{counted(adopted, 'shard')}, read in place"))
     if summary["rows"]:
         overview.append(("rows", f"{summary['rows']:,} in {counted(summary['sequences'], 'sequence')}"))
     if summary["skipped"]:
         overview.append(("skipped", reasons(summary["skipped"])))
     sections: dict[str, list[Any]] = {
-        "Fields": [(name, *_field(field)) for name, field in summary["fields"].items()],
+        "Fields": [(name, *describe_field(field)) for name, field in summary["fields"].items()],
         "Metadata": [
             (name, column["type"], "nullable" if column["nullable"] else "")
             for name, column in summary["metadata"].items()
         ],
         "Statistics": [(name, *_statistics(values)) for name, values in summary["stats"].items()],
         "Assets": [(name, format_size(asset["bytes"])) for name, asset in summary["assets"].items()],
-        "Provenance": [(name, _brief(value)) for name, value in commit["provenance"].items()],
+        "Provenance": _provenance(commit["provenance"]),
         "Shards": [
             (
                 shard["url"].removeprefix(summary["url"] + "/"),
@@ -72,7 +74,26 @@ def show(summary: dict[str, Any]) -> None:
         say(f"  and {len(shards) - _SHOWN_SHARDS:,} more, which --json lists")
 
 
-def _field(field: dict[str, Any]) -> tuple[str, str, str]:
+def _provenance(provenance: dict[str, Any]) -> list[tuple[str, str]]:
+    """A converter's options and sources get a line each. A `Writer`'s provenance may have any form."""
+    rest, rows = dict(provenance), []
+    if isinstance(chosen := rest.get("options"), dict):
+        del rest["options"]
+        rows += [(name, brief(value)) for name, value in chosen.items()]
+    match rest:
+        case {"sources": list(sources), "source_count": int(count)} if all(map(_is_source, sources)):
+            del rest["sources"], rest["source_count"]
+            shown = [f"{one['url']} ({format_size(one['bytes'])})" for one in sources[:_SHOWN_SOURCES]]
+            shown += [f"and {count - len(shown):,} more"] * (count > len(shown))
+            rows += [("" if at else "sources", line) for at, line in enumerate(shown)]
+    return [*((name, brief(value)) for name, value in rest.items()), *rows]
+
+
+def _is_source(value: Any) -> bool:
+    return isinstance(value, dict) and "url" in value and isinstance(value.get("bytes"), int)
+
+
+def describe_field(field: dict[str, Any]) -> tuple[str, str, str]:
     from tarlake.manifests.schema import format_shape
 
     values = "" if field["shape"] is None else f"{field['dtype']} {format_shape(field['shape'])}"
@@ -91,6 +112,6 @@ def _statistics(values: dict[str, list[Any]]) -> tuple[str, ...]:
     return span("mean", min, max), span("std", min, max), span("min", min), span("max", max), unusable
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + " ... (more with --json)"

@@ -9,17 +9,18 @@ from typing import Any
 
 DAMAGE, BAD_INPUT = 1, 2  # exit statuses
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Control codes, and the characters that break a line or reverse its direction.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def say(line: str = "") -> None:
     """Print one line as it is, but for what the terminal would obey or could not show."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(_inert(line).encode(encoding, "backslashreplace").decode(encoding))
+    print(inert(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def complain(message: str) -> None:
-    print("tarlake:", *map(_inert, message.split("\n")), file=sys.stderr)
+    print("tarlake:", *map(inert, message.split("\n")), file=sys.stderr)
 
 
 def say_json(value: Any) -> None:
@@ -28,6 +29,7 @@ def say_json(value: Any) -> None:
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:
     """Indented, aligned columns that are never wrapped or shortened."""
+    rows = [list(map(inert, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
         say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())
@@ -64,5 +66,6 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
+    """The text with an escape, such as `\\x1b`, for each character that a terminal would obey."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -1,7 +1,7 @@
 """`tarlake verify`."""
 
-import threading
 from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
@@ -23,7 +23,12 @@ _FAULTS = {
 def verify(
     dataset: options.Dataset,
     version: options.Version = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Read no tar: check the sizes of shards, and the indexes.")
+    ] = False,
     as_json: options.Json = False,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Check every byte of a version. The exit status is 1 if there is damage."""
@@ -40,31 +45,30 @@ def verify(
             fault = checks.Problem("altered", store.name_of(versions.path_of(number)), [])
             say_json({"url": str(store), "version": number, "ok": False, "problems": [asdict(fault)]})
         raise
-    total, done, lock = checks.total_bytes(manifest), 0, threading.Lock()
+    total, done = checks.total_bytes(manifest), 0
     with progress_bar("Verifying") as show:
 
         def advance(size: int) -> None:
             nonlocal done
-            with lock:
-                done += size
-                show(done, total)
+            show(done := done + size, total)
 
-        problems = checks.verify(store, manifest, advance)
+        problems = checks.verify(store, manifest, advance, quick, workers, ray)
 
     if as_json:
-        verdict = {"url": str(store), "version": manifest.version, "ok": not problems}
+        verdict = {"url": str(store), "version": manifest.version, "ok": not problems, "quick": quick}
         counts = {"records": manifest.records, "shards": len(manifest.shards), "bytes": total}
         say_json(verdict | counts | {"problems": [asdict(problem) for problem in problems]})
     elif not problems:
         counts_text = f"{counted(manifest.records, 'record')} in {counted(len(manifest.shards), 'shard')}"
-        say(f"Version {manifest.version} of {store} is intact: {counts_text}, {format_size(total)}.")
+        state = "passes the quick check, which reads no tar" if quick else "is intact"
+        say(f"Version {manifest.version} of {store} {state}: {counts_text}, {format_size(total)}.")
     else:
         for problem in problems:
             keys = f": {counted(len(problem.keys), 'record')}, {listing(problem.keys, _SHOWN_KEYS)}"
             say(f"{problem.url} {_FAULTS.get(problem.kind, problem.kind)}{keys if problem.keys else ''}.")
-        say(
-            f"Version {manifest.version} of {store} has {counted(len(problems), 'problem')}. "
-            "Restore damaged files from a copy, or write the dataset again with --mode overwrite."
-        )
+        advice = "Restore damaged files from a copy, or write the dataset again with --mode overwrite."
+        if all(problem.kind == "repeated_key" for problem in problems):
+            advice = "No file is damaged: every record can be read, but a repeated key cannot be looked up."
+        say(f"Version {manifest.version} of {store} has {counted(len(problems), 'problem')}. {advice}")
     if problems:
         raise typer.Exit(DAMAGE)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from tarlake.errors import StorageError
+from tarlake.errors import MissingFileError, StorageError
 from tarlake.storage.outputs import create_file, warn_not_atomic, write_file
 from tarlake.storage.store import Store
 from tarlake.workers import Worker
@@ -14,6 +14,24 @@ from tarlake.workers import Worker
 FOLDER = "_writes"
 LIFETIME_SECONDS = 3600
 _RENEWAL_SECONDS = 300
+
+
+class _Term(msgspec.Struct):
+    expires: float
+
+
+def is_fresh(store: Store, write_id: str) -> bool:
+    """Whether the write has a lease that has not expired."""
+    path = f"{FOLDER}/{write_id}"
+    try:
+        try:
+            expires = msgspec.json.decode(store.read(path), type=_Term).expires
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # it is being written
+            changed = store.request("read", path, lambda filesystem, name: filesystem.modified(name))
+            expires = changed.timestamp() + LIFETIME_SECONDS
+    except MissingFileError:
+        return False
+    return bool(time.time() < expires)
 
 
 class Lease:

@@ -59,13 +59,14 @@ class Schema(Mapping[str, Field]):
         merged = later
         if self.fields:
             fields = {name: _merge_field(name, self.get(name), later.get(name)) for name in {**self, **later}}
-            metadata = {
-                name: _merge_column(name, self.metadata.get(name), later.metadata.get(name), may_widen)
-                for name in self.metadata | later.metadata
-            }
-            merged = Schema(fields, metadata)
+            merged = Schema(fields, merge_metadata(self.metadata, later.metadata, may_widen))
         _check_names(merged)
         return merged
+
+
+def merge_metadata(old: dict[str, Column], new: dict[str, Column], may_widen: bool) -> dict[str, Column]:
+    """The columns of some records and of later ones."""
+    return {name: _merge_column(name, old.get(name), new.get(name), may_widen) for name in old | new}
 
 
 def format_shape(shape: tuple[int | None, ...]) -> str:

@@ -33,6 +33,7 @@ def summarize(store: Store, manifest: Manifest) -> dict[str, Any]:
                 "records": shard.records,
                 "bytes": shard.size,
                 "hash": shard.hash,
+                "adopted": shard.adopted,
             }
             for shard in manifest.shards
         ],

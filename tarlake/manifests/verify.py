@@ -2,23 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from tarlake import parallel
 from tarlake.errors import DamageError, MissingFileError
 from tarlake.hashing import Words
 from tarlake.manifests import index
 from tarlake.manifests.model import File, Manifest, Shard
 from tarlake.shards.checksums import PIECE, FileHasher, checksum
-from tarlake.storage.store import Store
+from tarlake.storage.store import REMOTE_REQUESTS, Store, protocol_of
 from tarlake.workers import each
 
 Kind: TypeAlias = Literal["missing", "cut", "grown", "altered", "repeated_key"]
 
 _CHUNK = 8 << 20
+_TASK_BYTES, _TASK_SHARDS = 256 << 20, 256  # less takes no longer than starting a process
+_CHUNKS_AT_ONCE = 8  # from an object store
 
 
 @dataclass(frozen=True)
@@ -31,21 +36,30 @@ class Problem:
 
 
 def verify(
-    store: Store, manifest: Manifest, progress: Callable[[int], None] = lambda size: None
+    store: Store,
+    manifest: Manifest,
+    progress: Callable[[int], None] = lambda size: None,
+    quick: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> list[Problem]:
-    """Read every byte of the version. `progress` is told the size of each part that is done."""
+    """Read every byte of the version. `progress` is told the size of each part that is done.
 
-    def check(shard: Shard) -> tuple[list[Problem], Words]:
-        return _check_shard(store, shard, progress)
-
-    problems = [
-        Problem(kind, store.name_of(asset.path), [])
-        for asset in manifest.assets.values()
-        if (kind := _check_file(store, asset, progress))
-    ]
-    results = each(check, manifest.shards, store.threads)
-    problems += [problem for found, _ in results for problem in found]
-    return problems + list(_repeats(store, manifest, [hashes for _, hashes in results]))
+    A `quick` check takes a shard's size for its content, so it reads no tar.
+    """
+    problems = []
+    for asset in manifest.assets.values():
+        if kind := _check_file(store, asset):
+            problems.append(Problem(kind, store.name_of(asset.path), []))
+        progress(asset.size)
+    tasks, hashes = list(_tasks(manifest.shards, quick)), []
+    workers = 1 if quick and workers is None else workers
+    with closing(parallel.run(partial(_check_shards, store, quick), tasks, workers, ray)) as results:
+        for shards, checked in zip(tasks, results):
+            problems += [problem for found, _ in checked for problem in found]
+            hashes += [own for _, own in checked]
+            progress(sum(shard.size for shard in shards))
+    return problems + list(_repeats(store, manifest, hashes))
 
 
 def total_bytes(manifest: Manifest) -> int:
@@ -53,46 +67,75 @@ def total_bytes(manifest: Manifest) -> int:
     return manifest.size + sum(asset.size for asset in manifest.assets.values())
 
 
-def _check_file(store: Store, file: File, progress: Callable[[int], None] = lambda size: None) -> Kind | None:
-    done = 0
+def _tasks(shards: tuple[Shard, ...], quick: bool) -> Iterator[tuple[Shard, ...]]:
+    first = size = 0
+    for stop, shard in enumerate(shards, 1):
+        size += shard.index.size if quick else shard.size
+        if size >= _TASK_BYTES or stop - first == _TASK_SHARDS or stop == len(shards):
+            yield shards[first:stop]
+            first, size = stop, 0
+
+
+def _check_shards(store: Store, quick: bool, shards: tuple[Shard, ...]) -> list[tuple[list[Problem], Words]]:
+    is_local = store.is_local and all(protocol_of(store.url_of(shard.path)) == "file" for shard in shards)
+    return each(partial(_check_shard, store, quick), shards, 1 if is_local else REMOTE_REQUESTS)
+
+
+def _check_file(store: Store, file: File, quick: bool = False) -> Kind | None:
+    def read(start: int) -> memoryview | bytes:
+        return store.view_range(file.path, start, min(start + _CHUNK, file.size))
+
     try:
         size = store.size(file.path)
         if size != file.size:
             return "cut" if size < file.size else "grown"
-        hasher = FileHasher()
-        for start in range(0, size, _CHUNK):
-            data = store.read_range(file.path, start, min(start + _CHUNK, size))
-            hasher.update(data)
-            progress(len(data))
-            done += len(data)
+        if quick:
+            return None
+        hasher, starts = FileHasher(), range(0, size, _CHUNK)
+        threads = 1 if protocol_of(store.url_of(file.path)) == "file" else _CHUNKS_AT_ONCE
+        for at in range(0, len(starts), threads):
+            for data in each(read, starts[at : at + threads], threads):
+                hasher.update(data)
     except MissingFileError:
         return "missing"
-    finally:
-        if done < file.size:
-            progress(file.size - done)
     return None if hasher.hexdigest() == file.hash else "altered"
 
 
-def _check_shard(store: Store, shard: Shard, progress: Callable[[int], None]) -> tuple[list[Problem], Words]:
+def _check_shard(store: Store, quick: bool, shard: Shard) -> tuple[list[Problem], Words]:
     """The shard's problems, and a hash of each of its keys."""
     problems = []
+    kind = _check_file(store, shard, quick)
     try:
-        columns = index.read_columns(store, shard.index)
+        columns = index.read_columns(store, shard.index, None if kind else ["key"])
         index_fault: Kind | None = "grown" if store.size(shard.index.path) > shard.index.size else None
     except DamageError:
         columns, index_fault = {}, _check_file(store, shard.index) or "altered"
     if index_fault:
         problems.append(Problem(index_fault, store.name_of(shard.index.path), []))
     keys = columns["key"].to_pylist() if columns else []
-    if kind := _check_file(store, shard, progress):
-        touched = keys if kind == "missing" else [keys[at] for at in _damaged_records(store, shard, columns)]
-        problems.append(Problem(kind, store.name_of(shard.path), touched))
+    if kind == "missing":
+        problems.append(Problem(kind, store.name_of(shard.path), keys))
+    elif kind:
+        records = (_records_past_the_end if quick else _damaged_records)(store, shard, columns)
+        problems.append(Problem(kind, store.name_of(shard.path), [keys[at] for at in records]))
     return problems, _hashes(keys)
+
+
+def _fields(columns: dict[str, Any]) -> list[str]:
+    return [column.removeprefix(index.OFFSET) for column in columns if column.startswith(index.OFFSET)]
+
+
+def _records_past_the_end(store: Store, shard: Shard, columns: dict[str, Any]) -> list[int]:
+    end, records = store.size(shard.path), set()
+    for name in _fields(columns):
+        offsets, sizes = (index.numbers(columns[kind + name]) for kind in (index.OFFSET, index.SIZE))
+        records.update(np.flatnonzero((sizes > 0) & (offsets + sizes > end)).tolist())
+    return sorted(records)
 
 
 def _damaged_records(store: Store, shard: Shard, columns: dict[str, Any]) -> list[int]:
     pieces = []
-    for name in (column.removeprefix(index.OFFSET) for column in columns if column.startswith(index.OFFSET)):
+    for name in _fields(columns):
         members = zip(
             *(columns[kind + name].to_pylist() for kind in (index.OFFSET, index.SIZE, index.CHECKSUMS))
         )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
 from tarlake.shards import codecs
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import format_size
+from tarlake.storage.failures import explained
+from tarlake.storage.outputs import sync_folder, write_file
 from tarlake.storage.store import Store
 
 FOLDER = "_manifests"
@@ -23,6 +26,10 @@ Result = TypeVar("Result")
 _READS_BEFORE_DAMAGE = 3
 _NAME = re.compile(r"(\d{8})\.json")
 _OPENING = re.compile(rb'\{"format_version":\d+,"checksum":"([0-9a-f]{32})",')
+
+
+class ExpiredError(InputError):
+    """`gc` has replaced the version's manifest by a tombstone."""
 
 
 class _Envelope(msgspec.Struct):
@@ -48,7 +55,27 @@ def latest(store: Store) -> int:
         return _probe(store)
     if store.is_local and os.path.isfile(store.url):
         raise InputError(f"{store} is a file, but a dataset is a folder. Check the path.")
-    return max((int(match[1]) for match in map(_NAME.fullmatch, store.sizes_in(FOLDER)) if match), default=0)
+    return max(numbers(store), default=0)
+
+
+def numbers(store: Store) -> list[int]:
+    """The versions that have a file, expired ones included, in ascending order."""
+    if store.protocol == "http":
+        return list(range(1, _probe(store) + 1))
+    return sorted(int(match[1]) for match in map(_NAME.fullmatch, store.sizes_in(FOLDER)) if match)
+
+
+def expire(store: Store, version: int) -> None:
+    """Replace a manifest by its tombstone, in one step."""
+    path, tombstone = path_of(version), encode({"version": version, "expired": True})
+    if not store.is_local:
+        write_file(store, path, tombstone)
+        return
+    draft = f"{FOLDER}/.{version:08d}.json.{uuid.uuid4().hex}.tmp"
+    write_file(store, draft, tombstone)
+    with explained("write", store.url_of(path)):
+        os.replace(store.url_of(draft), store.url_of(path))
+    sync_folder(store, FOLDER)
 
 
 def load(store: Store, version: int | None = None) -> Manifest:
@@ -94,7 +121,7 @@ def _read(store: Store, version: int) -> Manifest:
         if not intact or envelope.format_version < 1:
             raise _damaged(store, version, "its checksum does not match")
         if envelope.expired:
-            raise InputError(f"Version {version} of {store} has expired. The latest is {latest(store)}.")
+            raise ExpiredError(f"Version {version} of {store} has expired. The latest is {latest(store)}.")
         manifest = msgspec.json.decode(data, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(store, version, str(error)) from None

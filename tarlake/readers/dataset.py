@@ -218,6 +218,16 @@ class Dataset:
         pace = Pace.of(batch_size, rank, world_size, drop_last)
         return Stream(Examples.of(self._view, pace, seed, bool(shuffle), lanes, limit))
 
+    def to_webdataset(self, shardshuffle: int = 0, resampled: bool = False, seed: int | None = None) -> Any:
+        """A `webdataset.WebDataset` of these records and fields, as bytes: go on with `.decode()`.
+
+        Shards are split between ranks and workers, and opened with this dataset's storage options. The
+        arguments are those of `WebDataset`.
+        """
+        from tarlake.readers import interop
+
+        return interop.pipeline(self._view, shardshuffle, resampled, seed)
+
     def _read(self, indices: Ints) -> list[dict[str, Any]]:
         if not len(indices):
             return []

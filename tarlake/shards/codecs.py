@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
-from tarlake.shards import npy, pictures
+from tarlake.shards import foreign_arrays, npy, pictures
 from tarlake.shards.names import codec_suffix
 
 NPY, FRAMES, TEXT, INT, JSON, MSGPACK, BYTES = "npy", "frames", "text", "int", "json", "msgpack", "bytes"
+NPY_FILE, NPZ, TENBIN = "npy_file", "npz", "tenbin"  # only adopted shards have these
 
 # The suffixes are those that `webdataset` decodes in the same way.
 _BY_SUFFIX = {
@@ -25,8 +26,9 @@ _BY_SUFFIX = {
     **dict.fromkeys(["json", "jsn"], JSON),
     **dict.fromkeys(["mp", "msg"], MSGPACK),
 }
+_FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-_INT64 = range(-(2**63), 2**63)
+INT64 = range(-(2**63), 2**63)
 
 DECODERS: dict[str, Callable[[bytes], Any]] = {
     NPY: lambda payload: np.lib.format.read_array(io.BytesIO(payload), allow_pickle=False),
@@ -35,6 +37,9 @@ DECODERS: dict[str, Callable[[bytes], Any]] = {
     JSON: json.loads,
     MSGPACK: msgspec.msgpack.decode,
     BYTES: bytes,
+    NPY_FILE: foreign_arrays.decode_npy,
+    NPZ: foreign_arrays.decode_npz,
+    TENBIN: foreign_arrays.decode_ten,
 }
 KNOWN = {*DECODERS, FRAMES}
 
@@ -60,6 +65,11 @@ def codec_of(extension: str, timed: bool) -> str:
             "Use the suffix '.npy', '.jpg' or '.png'."
         )
     return NPY if suffix == "npy" else FRAMES
+
+
+def foreign_codec_of(extension: str) -> str:
+    """The codec that decodes another tool's member as `webdataset` does. A pickle stays bytes."""
+    return _FOREIGN_BY_SUFFIX.get(codec_suffix(extension), BYTES)
 
 
 def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
@@ -120,7 +130,7 @@ def _payload(value: Any, codec: str, suffix: str) -> bytes:
             value = decoded
         if codec == TEXT and isinstance(value, str):
             return value.encode()
-        if codec == INT and (number := operator.index(value)) in _INT64:
+        if codec == INT and (number := operator.index(value)) in INT64:
             return b"%d" % number
         if codec == JSON:
             return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()

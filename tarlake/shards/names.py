@@ -1,6 +1,8 @@
 """Keys and field names that GNU tar, `webdataset` and Hugging Face `datasets` all read alike."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 from tarlake.errors import InputError
 
@@ -70,8 +72,43 @@ def split_field(label: object) -> tuple[str, str]:
             f"The field {label!r} would be decompressed by some readers and not by others. "
             "Use a suffix such as '.txt.gz', or '.bin' to keep the bytes as they are."
         )
-    stem = label[:-3] if extension.endswith(".gz") else label
-    return plain_text(stem.rpartition(".")[0] or stem), extension
+    return plain_text(short_name(label)), extension
+
+
+def short_name(label: str) -> str:
+    """A label less a final `.gz`, and then less its last suffix if anything remains."""
+    stem = label[:-3] if label.lower().endswith(".gz") else label
+    return stem.rpartition(".")[0] or stem or label
+
+
+def split_member(path: str) -> tuple[str, str]:
+    """WebDataset's key and lower-case extension of a file. The extension is empty if there is none."""
+    folder, slash, name = path.rpartition("/")
+    stem, _, extension = name.partition(".")
+    return folder + slash + stem, extension.lower()
+
+
+def field_names(extensions: Collection[str], settled: Mapping[str, str]) -> dict[str, str]:
+    """The name of the field of each extension that another tool chose. Those in `settled` keep theirs.
+
+    Extensions whose names would clash are their own names.
+    """
+    every = {*extensions, *settled}
+    claims = Counter(map(short_name, every))
+
+    def name_of(extension: str) -> str:
+        short = short_name(extension)
+        is_taken = claims[short] > 1 or short in every or short in settled.values()
+        return extension if is_taken else short
+
+    return {extension: settled.get(extension) or name_of(extension) for extension in extensions}
+
+
+def printable(name: str) -> str:
+    """A file's name as valid Unicode: bytes that are not UTF-8 become escapes, such as `\\xe9`."""
+    if name.isascii():
+        return name
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def plain_text(text: str) -> str:

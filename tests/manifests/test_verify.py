@@ -57,6 +57,28 @@ def test_damage_to_a_shard_is_found_with_the_keys_it_touches(url, shard, damage,
     assert found(url) == [(kind, shard["path"], list(keys))]
 
 
+@pytest.mark.parametrize(("damage", "kind", "keys"), DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("url", ["disk"], indirect=True)
+def test_a_quick_check_finds_every_wrong_size_with_the_same_keys(url, shard, damage, kind, keys):
+    data, store = stored.read(url, shard["path"]), Store.at(url)
+    stored.replace(url, shard["path"], damage(data, places(data)))
+    expected = [] if kind == "altered" else [verify.Problem(kind, f"{url}/{shard['path']}", list(keys))]
+    assert verify.verify(store, versions.load(store), quick=True) == expected
+
+
+def test_workers_find_what_one_process_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(verify, "_TASK_SHARDS", 1)
+    for keys in ("ab", "cd", "a"):
+        write_keys(tmp_path, keys, "append")
+    paths = [shard["path"] for shard in stored.manifest(tmp_path)["shards"]]
+    stored.remove(tmp_path, paths[1])
+    store = Store.at(tmp_path)
+    assert verify.verify(store, versions.load(store), workers=2) == [
+        verify.Problem("missing", f"{tmp_path}/{paths[1]}", ["c", "d"]),
+        verify.Problem("repeated_key", f"{tmp_path}/{paths[2]}", ["a"]),
+    ]
+
+
 def test_a_missing_shard_touches_all_its_keys(url, shard):
     stored.remove(url, shard["path"])
     assert found(url) == [("missing", shard["path"], list("def"))]

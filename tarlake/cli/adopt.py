@@ -1,0 +1,66 @@
+"""`tarlake adopt`."""
+
+from typing import Annotated
+
+import typer
+
+from tarlake.cli import options
+from tarlake.cli.output import counted, progress_bar, reasons, say
+from tarlake.errors import CommitUnknownError, TarlakeError
+from tarlake.sizes import format_size
+
+Meta = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD.KEY",
+        help="Lift a value into the metadata: json.width, cls, or with a name, label=cls. Repeatable.",
+    ),
+]
+
+
+def adopt(
+    shards: Annotated[
+        list[str], typer.Argument(metavar="SHARDS", help="Tars, brace patterns, globs or folders, or URLs.")
+    ],
+    dataset: options.Dataset,
+    meta: Meta = None,
+    skip_undecodable: Annotated[
+        bool,
+        typer.Option("--skip-undecodable", help="Leave out records with a member that cannot be decoded."),
+    ] = False,
+    mode: options.Mode = options.WriteMode.create,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    storage_option: options.StorageOptions = None,
+) -> None:
+    """Make a dataset of existing WebDataset shards, which stay where they are."""
+    from tarlake.storage.store import Store
+    from tarlake.writers.adoption.adopt import adopt as adopt_shards
+
+    store = Store.at(dataset, options.storage_options(storage_option))
+    try:
+        with progress_bar("Adopting") as show:
+            manifest, notes = adopt_shards(
+                shards,
+                dataset,
+                meta=meta or (),
+                skip_undecodable=skip_undecodable,
+                mode=mode.value,
+                workers=workers,
+                ray=ray,
+                storage_options=store.options,
+                progress=show,
+            )
+    except TarlakeError as error:
+        if not isinstance(error, CommitUnknownError) and "Nothing was committed" not in str(error):
+            error.add_note("Nothing was committed.")
+        raise
+    say(f"Adopted {counted(manifest.commit.records, 'record')} into {store}.")
+    say(
+        f"Version {manifest.version} has {counted(manifest.records, 'record')}: "
+        f"{format_size(manifest.size)} in {counted(len(manifest.shards), 'shard')}."
+    )
+    if manifest.commit.skipped:
+        say(f"Skipped: {reasons(manifest.commit.skipped)}.")
+    for note in notes:
+        say(f"Note: {note}")

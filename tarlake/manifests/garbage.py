@@ -1,0 +1,159 @@
+"""Finds and removes the files that no version needs.
+
+Only a listing of the dataset's own folders can name a file for removal. A manifest can only spare one.
+"""
+
+import os
+import posixpath
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
+from tarlake.manifests import lease, versions
+from tarlake.manifests.model import Manifest
+from tarlake.storage.store import Store
+from tarlake.workers import each
+
+_ID = "([0-9a-f]{16})"
+# In the order of removal: a journal must not outlive the files that it lists.
+_OURS = {
+    "_parts": re.compile(rf"{_ID}-.*\.json"),
+    "shards": re.compile(rf"{_ID}(-\d+)*-\d{{6,}}\.tar", re.ASCII),
+    "_index": re.compile(rf"{_ID}(-\d+)*-\d{{6,}}\.parquet", re.ASCII),
+    "_assets": re.compile(rf"{_ID}-[\w.-]+", re.ASCII),
+    lease.FOLDER: re.compile(_ID),
+}
+_DRAFT = re.compile(r"\.\d{8}\.json\.[0-9a-f]{32}\.tmp")
+
+
+@dataclass(frozen=True)
+class Garbage:
+    """The `versions` to expire, the size of each file to remove, and the ids of the writes in progress."""
+
+    versions: list[int]
+    files: dict[str, int]
+    running: list[str]
+
+
+def owner(path: str) -> str | None:
+    """The id of the write that made the file at this relative path, or None if tarlake names none so."""
+    folder, _, name = path.partition("/")
+    match = _OURS[folder].fullmatch(name) if folder in _OURS and "/" not in name else None
+    return match[1] if match else None
+
+
+def find(store: Store, keep: int | None = None) -> Garbage:
+    """What can go if the last `keep` versions stay, by default all. It changes nothing."""
+    if keep is not None:
+        whole_number("keep", keep, 1)
+    if store.protocol == "http":
+        raise InputError(f"{store} can only be read. Run gc on the folder or the bucket behind it.")
+    versions.latest(store)  # refuses a file
+    # Files, then leases, then manifests: a write that commits meanwhile is seen as one or the other.
+    files = {path: size for folder in _OURS for path, size in _listed(store, folder).items() if owner(path)}
+    leases = {owner(path) for path in files if path.startswith(lease.FOLDER)}
+    running = _running(store)
+    numbers = versions.numbers(store)
+    if not numbers:
+        if not leases:
+            versions.load(store)
+        # A first write was killed, or the manifests are yet to be copied here: only a lease tells which.
+        files = {path: size for path, size in files.items() if owner(path) in leases}
+    expiring, needed = _sort_versions(store, numbers, keep, running)
+    unused = {
+        path: size
+        for path, size in files.items()
+        if owner(path) not in running
+        and posixpath.basename(path) not in needed
+        # A running append may have taken over an asset of the version that it started from.
+        and not (running and path.startswith("_assets/"))
+    }
+    return Garbage(expiring, unused | _old_drafts(store), sorted(running))
+
+
+def remove(store: Store, garbage: Garbage) -> Garbage:
+    """Expire the versions and then remove the files, so that it may stop anywhere. Gives what was done."""
+    each(lambda version: versions.expire(store, version), garbage.versions, store.threads)
+    running = _running(store)  # a killed write may have been taken up again since
+    files = {path: size for path, size in garbage.files.items() if owner(path) not in running}
+
+    def remove_file(path: str) -> None:
+        with suppress(MissingFileError):
+            store.remove(path)
+
+    for folder in (*_OURS, versions.FOLDER):
+        each(remove_file, [path for path in files if path.startswith(f"{folder}/")], store.threads)
+    return Garbage(garbage.versions, files, sorted(running))
+
+
+def _sort_versions(
+    store: Store, numbers: list[int], keep: int | None, running: set[str]
+) -> tuple[list[int], set[str]]:
+    """The versions to expire, and the names of the files to spare."""
+    expiring: list[int] = []
+    needed: set[str] = set()
+    kept = 0
+    for number in reversed(numbers):
+        is_old = keep is not None and kept >= keep
+        try:
+            manifest = versions.read(store, number)
+        except versions.ExpiredError:
+            if number == numbers[-1]:
+                raise StorageError(
+                    f"Version {number} of {store} seems the latest, but has expired. If another gc is "
+                    "running, try again. Otherwise restore the later manifests. Nothing was removed."
+                ) from None
+            continue
+        except DamageError as error:
+            if not is_old:
+                error.add_note("Nothing was removed, as it is not known which files that version needs.")
+                raise
+            expiring.append(number)
+            continue
+        # A writer reads its manifest back to learn whether it has committed.
+        is_old &= manifest.commit.id not in running
+        needed |= _adopted_names(manifest)
+        if is_old:
+            expiring.append(number)
+        else:
+            kept += 1
+            files = [*manifest.shards, *(shard.index for shard in manifest.shards), *manifest.assets.values()]
+            needed.update(posixpath.basename(file.path) for file in files)
+    return sorted(expiring), needed
+
+
+def _adopted_names(manifest: Manifest) -> set[str]:
+    return {posixpath.basename(shard.path) for shard in manifest.shards if shard.adopted}
+
+
+def _running(store: Store) -> set[str]:
+    ids = [name for name in store.sizes_in(lease.FOLDER) if _OURS[lease.FOLDER].fullmatch(name)]
+    return {write_id for write_id in ids if lease.is_fresh(store, write_id)}
+
+
+def _listed(store: Store, folder: str) -> dict[str, int]:
+    """The plain files in one of the dataset's folders. One that links elsewhere may be another's."""
+    if store.is_local and os.path.islink(store.url_of(folder)):
+        return {}
+    try:
+        entries = store.request("list", folder, lambda filesystem, name: filesystem.ls(name, detail=True))
+    except MissingFileError:
+        return {}
+    return {
+        f"{folder}/{posixpath.basename(entry['name'])}": entry["size"]
+        for entry in sorted(entries, key=lambda entry: entry["name"])
+        if entry["type"] == "file" and not entry.get("islink")
+    }
+
+
+def _old_drafts(store: Store) -> dict[str, int]:
+    """Manifests that a writer was killed while storing. Only a disk has them."""
+    drafts = {}
+    for path, size in _listed(store, versions.FOLDER).items() if store.is_local else ():
+        with suppress(FileNotFoundError):
+            is_old = time.time() - os.path.getmtime(store.url_of(path)) > lease.LIFETIME_SECONDS
+            if is_old and _DRAFT.fullmatch(posixpath.basename(path)):
+                drafts[path] = size
+    return drafts

@@ -1,0 +1,1 @@
+"""Indexing shards that another tool wrote, where they lie."""
