@@ -49,6 +49,6 @@ def bench(
     parts = {"order and index": costs["order_and_index"]}
     parts |= {f"field {name}": cost for name, cost in costs["fields"].items()}
     say()
-    say("Where an example's time goes, with each field read alone")
+    say("Where an example's time goes, with each field read alone in one process")
     total = sum(parts.values())
     say_table([(name, f"{cost * 1e6:,.1f} µs", f"{cost / total:.0%}") for name, cost in parts.items()])

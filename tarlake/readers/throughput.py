@@ -39,7 +39,7 @@ def measure(trial: Trial) -> dict[str, Any]:
     if not 0 < trial.seconds < math.inf:
         raise InputError(f"seconds must be above 0, not {trial.seconds}.")
     whole = _pass(trial, trial.select or None, trial.seconds, None)
-    fields, pinned = whole.pop("fields"), replace(trial, version=whole["version"])
+    fields, pinned = whole.pop("fields"), replace(trial, version=whole["version"], workers=0)
 
     def cost(names: Sequence[str]) -> float:
         part = _pass(pinned, names, trial.seconds / max(len(fields), 2), whole["batches"])

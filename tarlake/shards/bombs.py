@@ -1,8 +1,8 @@
 """How far compressed data that someone else made may expand."""
 
 import gzip
-import io
 from collections.abc import Iterator
+from typing import IO
 
 from tarlake.errors import InputError
 from tarlake.sizes import format_size
@@ -27,11 +27,11 @@ def limit(stored: int) -> int:
     return max(ALWAYS_BYTES, MOST_RATIO * stored)
 
 
-def gunzipped(payload: bytes) -> Iterator[bytes]:
-    """The content of a gzip file in blocks. Raises `Bomb`, or what `gzip` does for bad data."""
+def gunzipped(stored: IO[bytes], size: int) -> Iterator[bytes]:
+    """The content of a gzip file of `size` bytes. Raises `Bomb`, or what `gzip` does for bad data."""
     done = 0
-    with gzip.GzipFile(fileobj=io.BytesIO(payload)) as file:
+    with gzip.GzipFile(fileobj=stored, mode="rb") as file:
         while block := file.read(_BLOCK):
-            if (done := done + len(block)) > limit(len(payload)):
-                raise Bomb(len(payload))
+            if (done := done + len(block)) > limit(size):
+                raise Bomb(size)
             yield block

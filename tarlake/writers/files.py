@@ -1,6 +1,7 @@
 """Loose files as records: those with the same stem are one record, as in a WebDataset tar."""
 
 import codecs as encodings
+import io
 import os
 import posixpath
 import re
@@ -167,7 +168,7 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
     """What `Writer` takes for a file: its content before compression, and text as plain UTF-8."""
     if label.endswith(".gz"):
         try:
-            data = b"".join(bombs.gunzipped(data))
+            data = b"".join(bombs.gunzipped(io.BytesIO(data), len(data)))
         except bombs.Bomb as bomb:
             raise InputError(f"{file.name} {bomb}") from None
         except (OSError, EOFError, zlib.error) as error:

@@ -120,6 +120,8 @@ def test_foreign_fields_decode_as_webdataset_decodes_them(tmp_path):
         "mp": msgpack.packb({"a": [1, b"x"]}),
         "caption.txt.gz": gzip.compress("é".encode()),
         "packed.npy.gz": gzip.compress(npy(grid)),
+        "noise.bin.gz": gzip.compress(np.random.default_rng(0).bytes(200_000)),
+        "essay.txt": b"x" * 200_000,
         "swapped.npy": npy(grid.astype(">f8")),
         "rows.npy": npy(np.zeros(2, [("я", "<i2")]), version=(3, 0)),
         "spare.npy": npy(grid) + b"\0" * 8,

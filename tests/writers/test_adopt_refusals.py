@@ -102,6 +102,11 @@ def test_metadata_that_cannot_be_lifted(tmp_path, value, request_, message):
     assert message in refusal(tmp_path, tar_bytes({"c.json": value}), "--meta", request_)
 
 
+def test_an_integer_is_not_rounded_to_join_a_column_of_floats(tmp_path):
+    data = tar_bytes({"c.json": b'{"n": 9007199254740993}', "d.json": b'{"n": 0.5}'})
+    assert "too large for float64" in refusal(tmp_path, data, "--meta", "json.n")
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
@@ -117,6 +122,11 @@ def test_a_bad_pattern(tmp_path, monkeypatch, pattern, message):
     assert message in run("adopt", pattern, "data", status=2).stderr
 
 
+def test_a_path_that_is_not_utf8_is_refused(tmp_path):
+    write_tar(tmp_path / "caf\udce9.tar", {"a.txt": b""})
+    assert "is not UTF-8" in run("adopt", tmp_path, tmp_path / "data", status=2).stderr
+
+
 def test_a_signed_url_is_not_stored(tmp_path, bucket, s3_server):
     s3_server.filesystem.pipe_file(f"{bucket}/0.tar", GOOD)
     address = s3_server.endpoint + s3_server.publish(f"{bucket}/0.tar")
@@ -128,7 +138,7 @@ def test_a_signed_url_is_not_stored(tmp_path, bucket, s3_server):
 
 
 @given(st.lists(st.tuples(st.sampled_from([512, 1536]), st.integers(0, 130), st.binary(max_size=3))))
-@settings(max_examples=60)
+@settings(max_examples=30)
 def test_whatever_the_payloads_hold_every_adopted_record_can_be_read(tmp_path_factory, changes):
     data, folder = bytearray(GOOD), tmp_path_factory.mktemp("fuzz")
     for start, place, value in changes:

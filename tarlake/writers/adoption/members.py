@@ -1,5 +1,6 @@
 """One foreign member: its checksums, and whether its payload is what its extension says."""
 
+import io
 import zlib
 from typing import Any, NamedTuple
 
@@ -27,55 +28,64 @@ class Payload(NamedTuple):
     is_lost: bool = False  # it cannot even be read as bytes, because its gzip is bad
 
 
-class _BadGzip(ValueError):
-    pass
+class _Pieces(io.RawIOBase):
+    """A payload as it passes, with the checksum of each piece."""
+
+    def __init__(self, scanner: Scanner, size: int) -> None:
+        self.checksums: list[int] = []
+        self._scanner, self._left, self._rest = scanner, size, b""
+
+    def take(self) -> bytes:
+        """The next piece, or nothing at the end."""
+        piece = self._scanner.read(min(PIECE, self._left))
+        self._left -= len(piece)
+        self.checksums += [checksum(piece)] if piece else []
+        return piece
+
+    def finish(self) -> list[int]:
+        while self._left:
+            self.take()
+        return self.checksums
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._rest or self.take()
+        count = min(len(buffer), len(data))
+        buffer[:count], self._rest = data[:count], data[count:]
+        return count
 
 
 def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
     """Read a member's payload. `plain` has its extension and that one's codec. Raises `Bomb`."""
-    is_gzip = plain.extension.endswith(".gz")
-    is_held = size <= CHECKED_BYTES and (is_gzip or plain.codec not in (codecs.BYTES, codecs.NPY))
-    if size <= PIECE:
+    expanded = 0
+    if plain.extension.endswith(".gz"):
+        pieces, blocks = _Pieces(scanner, size), []
+        try:
+            for block in bombs.gunzipped(io.BufferedReader(pieces), size):
+                if (expanded := expanded + len(block)) <= CHECKED_BYTES:
+                    blocks.append(block)
+        except (OSError, EOFError, zlib.error) as error:
+            return Payload(pieces.finish(), plain, fault=str(error), is_lost=True)
+        content, size, checksums = b"".join(blocks), expanded, pieces.finish()
+    elif size <= PIECE:
         content = scanner.read(size)
         checksums = [checksum(content)] if size else []
     else:
-        pieces, checksums = list[bytes](), []
-        for start in range(0, size, PIECE):
-            checksums.append(checksum(piece := scanner.read(min(PIECE, size - start))))
-            if is_held or not start:
-                pieces.append(piece)
-        content = b"".join(pieces)
-    if not is_gzip and plain.codec == codecs.BYTES:
-        return Payload(checksums, plain)
-    expanded = 0
+        pieces = _Pieces(scanner, size)
+        is_needed = size <= CHECKED_BYTES and plain.codec not in (codecs.BYTES, codecs.NPY)
+        content = b"".join(iter(pieces.take, b"")) if is_needed else pieces.take()
+        checksums = pieces.finish()
+    if plain.codec == codecs.BYTES:
+        return Payload(checksums, plain, None, None, expanded)
     try:
-        if is_gzip and not is_held:
-            return Payload(
-                checksums, Field(plain.extension, codecs.NPY_FILE) if plain.codec in _ARRAYS else plain
-            )
-        if is_gzip:
-            content, size = _gunzipped(content)
-            expanded = size
         return Payload(checksums, *_decoded(content, size, plain), None, expanded)
     except bombs.Bomb:
         raise
-    except foreign_arrays.Pickled:
-        return Payload(checksums, Field(plain.extension, codecs.BYTES), None, None, expanded)
     except _BAD_DATA as error:
-        as_bytes, is_lost = Field(plain.extension, codecs.BYTES), isinstance(error, _BadGzip)
-        return Payload(checksums, as_bytes, None, str(error)[:200], expanded, is_lost)
-
-
-def _gunzipped(payload: bytes) -> tuple[bytes, int]:
-    """The content, or its start if it is large, and its size."""
-    blocks, size = [], 0
-    try:
-        for block in bombs.gunzipped(payload):
-            if (size := size + len(block)) <= CHECKED_BYTES:
-                blocks.append(block)
-    except (OSError, EOFError, zlib.error) as error:
-        raise _BadGzip(error) from None
-    return b"".join(blocks), size
+        fault = None if isinstance(error, foreign_arrays.Pickled) else str(error)[:200]
+        return Payload(checksums, Field(plain.extension, codecs.BYTES), None, fault, expanded)
 
 
 def _decoded(content: bytes, size: int, plain: Field) -> tuple[Field, Any]:

@@ -10,6 +10,7 @@ from braceexpand import braceexpand
 
 from tarlake.errors import InputError
 from tarlake.manifests.garbage import owner
+from tarlake.shards.names import printable
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.workers import each
 from tarlake.writers.sources import Locations, Source, expand
@@ -37,6 +38,10 @@ def find_shards(locations: Locations, dataset: Store) -> tuple[list[Source], Cou
                 raise InputError(
                     f"The URL of {source} has a password or a query, which would be stored in the manifest. "
                     "Give the plain URL, and credentials with --storage-option."
+                )
+            if printable(source.store.url) != source.store.url:
+                raise InputError(
+                    f"The path of {source} is not UTF-8, so a manifest cannot hold it. Rename it."
                 )
             if not _is_own(source.store, dataset):
                 if sources.setdefault(source.store.url, source) is not source:

@@ -17,6 +17,7 @@ from tarlake.writers.adoption.members import Payload, examine, widest
 MAX_FIELDS = 256
 MAX_CELLS = 1 << 25  # a shard's records times its fields: its index is built in memory
 
+_EXACT_IN_FLOAT = 2**53
 _RESERVED = re.compile(r"__[^/]*__($|/)")  # what `webdataset` passes over
 _TYPES: dict[type, ColumnType] = {bool: "bool", int: "int64", float: "float64", str: "text"}
 
@@ -31,8 +32,8 @@ class _Again(str):
 class Contents:
     """What some records hold. Fields go by their extension, as names depend on all the shards.
 
-    `faults` has, for each extension, the first member that cannot be decoded and why, and `used` the
-    requests for metadata that gave a value.
+    `faults` has, for each extension, the first member that cannot be decoded and why. `used` are the
+    requests for metadata that gave a value, and `huge` the columns with an integer that float64 would round.
     """
 
     records: int = 0
@@ -42,6 +43,7 @@ class Contents:
     undecodable: Counter[str] = field(default_factory=Counter)
     faults: dict[str, str] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
+    huge: set[str] = field(default_factory=set)
 
     def add(self, later: "Contents") -> None:
         if later.records:
@@ -51,6 +53,10 @@ class Contents:
         self.undecodable += later.undecodable
         self.faults = later.faults | self.faults
         self.used |= later.used
+        self.huge |= later.huge
+        for name in self.huge:
+            if self.metadata[name].type == "float64":
+                raise InputError(f"{name!r} mixes floats with integers too large for float64. Leave it out.")
 
     def learn(self, fields: dict[str, Field], metadata: dict[str, Column]) -> None:
         if not self.fields:
@@ -158,6 +164,8 @@ class Grouper:
             for lift in self._lifts[extension]:
                 if lifting.put(metadata, lift, payload.value):
                     self.contents.used.add(lift.request)
+                    if isinstance(value := metadata[lift.column], int) and abs(value) > _EXACT_IN_FLOAT:
+                        self.contents.huge.add(lift.column)
         return metadata
 
     def _learn(self, record: dict[str, tuple[Member, Payload]], metadata: dict[str, MetaValue]) -> None:
