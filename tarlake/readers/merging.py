@@ -49,6 +49,10 @@ class Merger:
             check_whole(batch)
             merged.seeds[places] = batch.seeds
             merged.skips += batch.skips
+            merged.reports += batch.reports
+            lacking = batch.lacking | dict.fromkeys(self.keys.keys() - {*batch.columns, SOURCE}, np.True_)
+            for name, rows in lacking.items():
+                merged.lacking.setdefault(name, np.zeros(count, bool))[places] = rows
             for name, absent in batch.absent.items():
                 merged.absent.setdefault(name, np.zeros(count, bool))[places] = absent
             for name, column in {**batch.columns, SOURCE: np.full(len(places), at)}.items():
@@ -85,7 +89,8 @@ def _describe(source: int, name: str, column: Any, declared: Key, batch: Batch) 
 
 
 def _common(name: str, old: Key, new: Key, sources: tuple[int, int]) -> Key:
-    flags = Key(None, None, *(a or b for a, b in zip(old[2:], new[2:])))
+    either: list[Any] = [a or b for a, b in zip(old[2:], new[2:])]
+    flags = Key(None, None, *either)
     if old.dtype is None and new.dtype is None:
         return flags
     if old.dtype is not None and new.dtype is not None and old.shape is not None and new.shape is not None:

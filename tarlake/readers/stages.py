@@ -13,6 +13,7 @@ from tarlake.hashing import Words, hash_words
 from tarlake.readers import collate
 from tarlake.shards.checksums import checksum
 from tarlake.transforms.layout import Context, Layout, is_tensor, to_array, to_tensors
+from tarlake.transforms.reporting import Report, Reporting
 from tarlake.transforms.transform import Transform
 
 
@@ -25,6 +26,8 @@ class Batch:
     absent: dict[str, NDArray[np.bool_]]
     has_filler: bool
     skips: list[tuple[str, int]] = field(default_factory=list)  # each with its stream's limit
+    reports: list[tuple[Reporting, Report]] = field(default_factory=list)  # filed once it is delivered
+    lacking: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # the rows that a mix made up
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,12 @@ class _Vectorised:
 
     def __call__(self, batch: Batch) -> None:
         seeds = hash_words(batch.seeds, self.salt) if self.transform.is_random else batch.seeds
-        batch.columns = self.transform.run(batch.columns, seeds)
+        if isinstance(self.transform, Reporting):
+            report = Report.on(batch.columns, batch.lacking)
+            batch.columns = self.transform.run_reporting(batch.columns, report)
+            batch.reports.append((self.transform, report))
+        else:
+            batch.columns = self.transform.run(batch.columns, seeds)
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Pipeline:
 
     def mapping(self, function: Any, context: Context) -> "Pipeline":
         if isinstance(function, Transform):
-            bound = function.bind(context)
+            bound = function.bind(replace(context, keys=self.layout.keys))
             stage = _Vectorised(bound, self._salt(name := type(bound).__name__))
             return Pipeline(bound.describe(self.layout), (*self.stages, stage), (*self.names, name))
         _check_callable(function)

@@ -93,6 +93,10 @@ class Stream(Feed[Cursor]):
         chunks = partial(source.pace.chunks, source.length, source.shuffle, cursor, steps, most)
         with closing(source.batches(chunks, counts)) as batches:
             for batch in batches:
+                for transform, report in batch.reports:
+                    transform.file(report)
+                    for name, amount in report.counts.items():
+                        counts.add(name, amount)
                 yield Step(deliver(batch), batch.skips)
 
     def _save(self, cursor: Cursor) -> dict[str, Any]:

@@ -37,5 +37,6 @@ class Tally:
             log.warning("Skipped %s", message)
 
     def metrics(self) -> dict[str, float]:
-        self._totals += self.counts.take()
-        return {**{name: self._totals[name] for name in _COUNTED}, "wait_seconds": self.waited}
+        """What transforms count is there from their first batch on."""
+        self._totals.update(self.counts.take())
+        return {**dict.fromkeys(_COUNTED, 0), **self._totals, "wait_seconds": self.waited}

@@ -1,0 +1,225 @@
+"""Chunks of actions as FAST tokens to train on."""
+
+import copy
+import os
+import posixpath
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, whole_number
+from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
+from tarlake.storage.store import Store
+from tarlake.transforms.actions import ACTION, FAST_MASK, FAST_TOKENS
+from tarlake.transforms.fast_tokenizer import PUBLISHED, UNREPRESENTABLE, FastTokenizer, check_finite
+from tarlake.transforms.layout import Context, Key
+from tarlake.transforms.reporting import Report, Reporting
+from tarlake.transforms.transform import Arrays, Rng
+
+_CLIPPED_SHARE = 0.1  # quantile normalising leaves 2% outside by design
+_COUNTS = ("fast_chunks", "fast_values", "fast_clipped", "fast_truncated", "fast_unrepresentable")
+
+
+@dataclass(frozen=True)
+class FastActionEncode(Reporting):
+    """From `action` `[T, D]`, gives `fast_action_tokens` (int64, padded with 0) and `fast_action_mask`.
+
+    Padded frames are zeroed first. With no action, or only padding, a single example gets neither key, and
+    a batch's row has a mask that is all false.
+
+    Args:
+        path: A tokenizer, or its folder, URL or name on the Hugging Face Hub.
+        max_length: The tokens to keep of each chunk.
+        trim_to_mask: Whether to drop the columns that are padding in every row. One is always kept.
+        clip: Whether to cast to float32 and clip to [-1, 1] first.
+        on_overflow: What to do about a chunk of more than `max_length` tokens.
+        on_non_chunk: With "skip", an action that is not `[T, D]` counts as no action.
+        max_lengths: Lower limits for some datasets, by their path, URL or folder name.
+
+    Attributes:
+        counts: What it has counted in this process, under the names that `stream.metrics()` uses.
+    """
+
+    needs_all: ClassVar[bool] = False
+
+    path: str | os.PathLike[str] | FastTokenizer = PUBLISHED
+    max_length: int = 256
+    trim_to_mask: bool = False
+    clip: bool = True
+    on_overflow: Literal["truncate", "raise"] = "truncate"
+    on_non_chunk: Literal["raise", "skip"] = "raise"
+    max_lengths: Mapping[str | os.PathLike[str], int] | None = None
+    tokenizer: FastTokenizer = field(init=False, repr=False, compare=False)
+    counts: Counter[str] = field(init=False, repr=False, compare=False, default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        whole_number("max_length", self.max_length, 1)
+        if not isinstance(limits := self.max_lengths or {}, Mapping):
+            raise InputError(f"max_lengths is {limits!r:.80}. Pass a dict, such as {{'data/droid': 224}}.")
+        for source, limit in limits.items():
+            if not isinstance(source, str | os.PathLike):
+                raise InputError(f"max_lengths names {source!r}. Name a dataset by its path, URL or folder.")
+            whole_number(f"max_lengths[{source!r}]", limit, 1)
+        if self.on_overflow not in ("truncate", "raise"):
+            raise InputError(f"on_overflow is {self.on_overflow!r}. Pass 'truncate' or 'raise'.")
+        if self.on_non_chunk not in ("raise", "skip"):
+            raise InputError(f"on_non_chunk is {self.on_non_chunk!r}. Pass 'raise' or 'skip'.")
+        tokenizer = self.path if isinstance(self.path, FastTokenizer) else FastTokenizer.load(self.path)
+        object.__setattr__(self, "tokenizer", tokenizer)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (ACTION,)
+
+    def bind(self, context: Context) -> Self:
+        if not self.max_lengths:
+            return self
+        if not context.url:
+            raise InputError("max_lengths sets limits by dataset. Map it over each source, not over the mix.")
+        limits = [
+            limit
+            for source, limit in self.max_lengths.items()
+            if os.fspath(source) == posixpath.basename(context.url) or str(Store.at(source)) == context.url
+        ]
+        bound = copy.copy(self)  # with the same tokenizer and counts
+        object.__setattr__(bound, "max_length", min([self.max_length, *limits]))
+        return bound
+
+    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+        action = keys.get(ACTION, Key())
+        if action.widened:
+            raise InputError(
+                "FastActionEncode comes after PadStateAndAction, so it would encode the added zeros into "
+                "the targets. Map it before the padding."
+            )
+        if action.shape is not None and len(action.shape) != 2 and self.on_non_chunk == "raise":
+            raise _not_a_chunk("each example", action.shape)
+        # A free axis lets a mix stack sources with different limits.
+        shape = (None if self.trim_to_mask or self.max_lengths else self.max_length,)
+        return {
+            FAST_TOKENS: Key(np.dtype(np.int64), shape),
+            FAST_MASK: Key(np.dtype(bool), shape, loss_mask=True),
+        }
+
+    def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
+        encoded = super().__call__(example)
+        return encoded if encoded[FAST_MASK].any() else dict(example)
+
+    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+        report.counts.update(dict.fromkeys(_COUNTS, 0))
+        tokens, lengths = np.zeros((report.size, self.max_length), np.int64), np.zeros(report.size, np.int64)
+        if ACTION in arrays and report.size and self._is_chunk(arrays[ACTION], report):
+            actions, horizons = _without_padding(arrays, report)
+            for horizon in sorted(set(horizons.tolist()) - {0}):
+                places = np.flatnonzero(horizons == horizon)
+                tokens[places], lengths[places] = self._encode(actions[places, :horizon], places, report)
+        width = max(int(lengths.max(initial=0)), 1) if self.trim_to_mask else self.max_length
+        tokens = np.ascontiguousarray(tokens[:, :width])
+        return {FAST_TOKENS: tokens, FAST_MASK: np.arange(tokens.shape[1]) < lengths[:, None]}
+
+    def file(self, report: Report) -> None:
+        # The texts never vary, so that Python shows each once.
+        self.counts.update(report.counts)
+        clips_much = self.counts["fast_clipped"] > _CLIPPED_SHARE * self.counts["fast_values"]
+        if report.counts["fast_clipped"] and clips_much:
+            warnings.warn(
+                f"FastActionEncode has clipped more than {_CLIPPED_SHARE:.0%} of the action values so far to "
+                "[-1, 1]. Map `Normalize` before it. `fast_clipped` in `stream.metrics()` counts them.",
+                stacklevel=1,
+            )
+        if report.counts["fast_truncated"]:
+            warnings.warn(
+                f"FastActionEncode truncated chunks to max_length={self.max_length} tokens, which will not "
+                "decode. Raise max_length. `fast_truncated` in `stream.metrics()` counts them.",
+                stacklevel=1,
+            )
+        if report.counts["fast_unrepresentable"]:
+            warnings.warn(UNREPRESENTABLE, stacklevel=1)
+
+    def _is_chunk(self, actions: NDArray[Any], report: Report) -> bool:
+        is_chunk = actions.ndim == 3 and actions.shape[2] > 0
+        if not is_chunk and self.on_non_chunk == "raise":
+            raise _not_a_chunk(report.example(0), actions.shape[1:])
+        if not is_chunk:
+            report.count("fast_non_chunks", 1)
+        return is_chunk
+
+    def _encode(self, chunks: NDArray[Any], places: NDArray[Any], report: Report) -> tuple[Any, Any]:
+        """The tokens and their counts. `chunks` is a copy of those at these places of the batch."""
+
+        def name(place: int) -> str:
+            return report.example(int(places[place]))
+
+        clipped: Any = 0
+        if self.clip:
+            check_finite(chunks, name)
+            with np.errstate(over="ignore"):
+                chunks = chunks.astype(np.float32, copy=False)
+            clipped = np.count_nonzero(np.abs(chunks) > 1, axis=(1, 2))
+            chunks = chunks.clip(-1, 1, out=chunks)
+        tokens, lengths, lost = self.tokenizer.encode_batch(chunks, self.max_length, name)
+        too_long = lengths > self.max_length
+        if self.on_overflow == "raise" and too_long.any():
+            place = int(too_long.argmax())
+            raise InputError(
+                f"The action of {name(place)} takes {lengths[place]:,} FAST tokens, more than "
+                f"max_length={self.max_length}. Raise max_length, or take shorter chunks."
+            )
+        for count, amounts in zip(_COUNTS, (1, chunks[0].size, clipped, too_long, lost)):
+            report.count(count, amounts, places)
+        return tokens, lengths
+
+
+@dataclass(frozen=True)
+class DropFastActionSupervision(Reporting):
+    """Removes `fast_action_tokens` and `fast_action_mask`. `reason` is for whoever reads the config."""
+
+    needs_all: ClassVar[bool] = False
+
+    reason: str = ""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def drops(self) -> tuple[str, ...]:
+        return FAST_TOKENS, FAST_MASK
+
+    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+        return {}
+
+    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+        return {}
+
+
+def _without_padding(arrays: Arrays, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The actions with padded frames zeroed, and each one's count of frames: 0 where none is real."""
+    actions = arrays[ACTION]
+    count, frames, _ = actions.shape
+    horizons = arrays.get(ACTION + LENGTH, np.full(count, frames))
+    is_real = np.arange(frames) < horizons[:, None]
+    if (is_pad := arrays.get(ACTION + IS_PAD)) is not None:
+        if is_pad.shape not in ((count, frames), (count, 1, frames)):
+            raise InputError(
+                f"The action_is_pad of {report.example(0)} has the shape {format_shape(is_pad.shape[1:])}, "
+                f"but the action has {frames} frames, so it must be [{frames}] or [1, {frames}]. Cut the "
+                "mask wherever the action is cut."
+            )
+        is_real &= is_pad.reshape(count, frames) == 0
+        actions = actions.copy()
+        actions[~is_real] = 0
+    return actions, horizons * (is_real.any(1) & ~report.lacking.get(ACTION, np.False_))
+
+
+def _not_a_chunk(example: str, shape: tuple[int | None, ...]) -> InputError:
+    return InputError(
+        f"FastActionEncode needs a chunk [T, D], but the action of {example} has the shape "
+        f"{format_shape(shape)}. Take `windows({{'action': 50}}, pad=True)`; for a batch, call `.batch()`. "
+        "With on_non_chunk='skip' such an example gets no tokens."
+    )
