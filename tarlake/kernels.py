@@ -39,11 +39,15 @@ def kernel(extra: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def subroutine(extra: str) -> Callable[[Function], Function]:
-    """Compile a function into the kernels of its folder that call it. That is quicker than a `kernel`."""
+def subroutine(extra: str, inline: bool = True) -> Callable[[Function], Function]:
+    """Compile a function into the kernels of its folder that call it. That is quicker than a `kernel`.
+
+    A call costs as much as a small function's work. A large one that is not `inline` compiles sooner.
+    """
 
     def decorate(function: Function) -> Function:
-        return cast(Function, _numba(extra).extending.register_jitable(**_OPTIONS)(function))
+        register = _numba(extra).extending.register_jitable(forceinline=inline, **_OPTIONS)
+        return cast(Function, register(function))
 
     return decorate
 

@@ -6,7 +6,7 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import IO, Any
 
 import pyarrow as pa
@@ -66,7 +66,9 @@ def compression_of(head: bytes) -> str | None:
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
-def blocks(source: Source, on_read: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
+def blocks(
+    source: Source, on_read: Callable[[int], None] = lambda size: None
+) -> Generator[bytes, None, None]:
     """The content in blocks of `BLOCK` bytes, the last shorter. Cut or damaged data is an error."""
     with source.open(on_read) as stored:
         kind = compression_of(stored.peek(_MAGIC_BYTES))

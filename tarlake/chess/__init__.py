@@ -1,0 +1,1 @@
+"""Chess: the vocabulary, the rules and PGN. All but `vocabulary`, `diagrams` and `tags` needs numba."""

@@ -1,0 +1,121 @@
+"""Looks at PGN text byte by byte."""
+
+import string
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.chess.bitboards import lowest
+from tarlake.kernels import subroutine
+
+Text: TypeAlias = NDArray[np.uint8]
+
+LF, CR, QUOTE, STAR, DOT, DASH, PERCENT, SEMICOLON, ONE_DIGIT = b'\n\r"*.-%;1'
+OPEN_TAG, CLOSE_TAG, OPEN_COMMENT, CLOSE_COMMENT, OPEN_VARIATION, CLOSE_VARIATION = b"[]{}()"
+
+# Classes of bytes, as bits.
+SPACE, LINE_END, LETTER, DIGIT, NAME, CASTLING, JOINT, SIGN = (1 << bit for bit in range(8))
+CLASSES = np.zeros(256, np.uint8)
+for _class, _members in {
+    SPACE: b" \t\v\f\0\x1a\xa0\xef\xbb\xbf",  # with the end mark of DOS, and the bytes of a BOM
+    LINE_END: b"\n\r",
+    LETTER: string.ascii_letters.encode() + b"@",
+    DIGIT: string.digits.encode(),
+    NAME: (string.ascii_letters + string.digits + "_+#=:-").encode(),
+    CASTLING: b"Oo0",
+    JOINT: b"x:-",  # between a move's two squares
+    SIGN: b"+->",
+}.items():
+    CLASSES[list(_members)] |= _class
+
+RESULTS = ("*", "1-0", "0-1", "1/2-1/2")
+NO_RESULT = -1
+_UNKNOWN, _WHITE_WINS, _BLACK_WINS, _DRAW = range(4)
+_STRIDE = 8
+_LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+
+
+def packed(word: str) -> int:
+    """Up to 7 characters as one number, which `word_at` gives for the same text."""
+    return int.from_bytes(word.encode(), "little")
+
+
+_WHITE_WINS_TEXT, _BLACK_WINS_TEXT, _DRAW_TEXT = map(packed, RESULTS[1:])
+
+
+@subroutine("chess")
+def peek(text: Text, at: int) -> int:
+    """The byte at `at`. Past the end there are only line ends."""
+    return np.int64(text[np.uint64(at)]) if at < len(text) else LF  # type: ignore[return-value]
+
+
+@subroutine("chess")
+def is_in(text: Text, at: int, classes: int) -> bool:
+    return bool(CLASSES[peek(text, at)] & classes)
+
+
+@subroutine("chess")
+def word_at(text: Text, at: int, length: int) -> int:
+    word = 0
+    for place in range(length):
+        word |= peek(text, at + place) << 8 * place
+    return word
+
+
+@subroutine("chess")
+def skip(text: Text, at: int, classes: int) -> int:
+    """The place of the first byte that is in none of these classes."""
+    while is_in(text, at, classes):
+        at += 1
+    return at
+
+
+@subroutine("chess")
+def find(text: Text, at: int, one: int, other: int) -> int:
+    """The place of the first of two bytes, or else the end."""
+    ones, others = np.uint64(one) * _LOW_BITS, np.uint64(other) * _LOW_BITS
+    while at + _STRIDE <= len(text):
+        word = np.uint64(0)
+        for place in range(_STRIDE):  # this compiles to one load
+            word |= np.uint64(text[np.uint64(at) + np.uint64(place)]) << 8 * place
+        # Subtracting 1 from each byte newly sets the high bit of the first that is 0, and of none before it.
+        first, second = word ^ ones, word ^ others
+        found = ((first - _LOW_BITS) & ~first | (second - _LOW_BITS) & ~second) & _HIGH_BITS
+        if found:
+            return at + (lowest(found) >> 3)
+        at += _STRIDE
+    while at < len(text) and text[at] != one and text[at] != other:
+        at += 1
+    return at
+
+
+@subroutine("chess")
+def result_at(text: Text, at: int) -> int:
+    """The place in `RESULTS` of the one that is written here, or else `NO_RESULT`."""
+    word = word_at(text, at, 3)
+    if word == _WHITE_WINS_TEXT:
+        return _WHITE_WINS
+    if word == _BLACK_WINS_TEXT:
+        return _BLACK_WINS
+    if word == _DRAW_TEXT & 0xFFFFFF and word_at(text, at, 7) == _DRAW_TEXT:
+        return _DRAW
+    return _UNKNOWN if word & 0xFF == STAR else NO_RESULT
+
+
+@subroutine("chess")
+def is_tag(text: Text, at: int) -> bool:
+    """Whether `[Name "` is written here. A command in a comment, such as `[%clk 0:01:00]`, is no tag."""
+    if peek(text, at) != OPEN_TAG:
+        return False
+    name = skip(text, at + 1, SPACE)
+    after = skip(text, name, NAME)
+    return after > name and peek(text, skip(text, after, SPACE)) == QUOTE
+
+
+@subroutine("chess")
+def is_first_number(text: Text, at: int) -> bool:
+    """Whether `1.` is written here, and not `1...` or `1. ...` before a move of Black's."""
+    if peek(text, at) != ONE_DIGIT or peek(text, at + 1) != DOT:
+        return False
+    return peek(text, skip(text, at + 2, SPACE)) != DOT

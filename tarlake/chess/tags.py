@@ -1,0 +1,55 @@
+"""The tags that matter, and what their values mean."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+NAMES = (
+    "Result",
+    "WhiteElo",
+    "BlackElo",
+    "TimeControl",
+    "Date",
+    "UTCDate",
+    "Termination",
+    "ECO",
+    "Variant",
+    "FEN",
+)
+
+_STANDARD = {"", "standard", "chess", "classical", "normal", "from position", "fromposition"}
+_START = re.compile(r"rnbqkbnr/p{8}/8/8/8/8/P{8}/RNBQKBNR\s+w\s+(KQkq|HAha|AHah)(\s+-(\s.*)?)?")
+_RATING = re.compile(r"[0-9]{1,9}(?=(\.0*)?\Z)")  # a table with gaps may hold ratings as floats
+
+
+def text(value: bytes) -> str | None:
+    """From UTF-8 or else Latin-1. None for what is empty or unknown, such as `?` and `????.??.??`."""
+    try:
+        decoded = value.decode()
+    except UnicodeDecodeError:
+        decoded = value.decode("latin-1")
+    if "\\" in decoded:
+        decoded = re.sub(r'\\(["\\])', r"\1", decoded)
+    return decoded.strip() if decoded.strip("?. ") else None
+
+
+def rating(value: bytes) -> int | None:
+    if value.isdigit() and len(value) < 10:
+        return int(value)
+    found = _RATING.match(text(value) or "")
+    return int(found[0]) if found else None
+
+
+def is_variant(value: bytes) -> bool:
+    return (text(value) or "").lower() not in _STANDARD
+
+
+def is_setup(value: bytes) -> bool:
+    """Whether a FEN differs from the start in more than its counts of moves."""
+    fen = text(value)
+    return fen is not None and not _START.fullmatch(fen)
+
+
+def each(meaning: Callable[[bytes], Any], values: list[bytes]) -> list[Any]:
+    """The meaning of every value. Few are distinct, and each of those is worked out once."""
+    return list(map({value: meaning(value) for value in set(values)}.__getitem__, values))

@@ -1,0 +1,23 @@
+"""`tarlake write chess`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tarlake.cli import options
+from tarlake.cli.write.command import Converter, writing
+
+
+@writing
+def chess(
+    sources: options.Sources,
+    dataset: options.Dataset,
+    min_ply: Annotated[int, typer.Option(metavar="N", help="Skip games with fewer plies.")] = 10,
+    max_ply: Annotated[int, typer.Option(metavar="N", help="Cut longer games to this many plies.")] = 255,
+    max_games: Annotated[int | None, typer.Option(metavar="N", help="Stop after keeping N games.")] = None,
+) -> Converter:
+    """Store each game of PGN or Parquet files as a record of move tokens."""
+    from tarlake.writers.chess import write_chess
+
+    return partial(write_chess, sources, dataset, min_ply=min_ply, max_ply=max_ply, max_games=max_games)

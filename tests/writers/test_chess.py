@@ -1,0 +1,253 @@
+import bz2
+import datetime
+import gzip
+import re
+import zipfile
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import zstandard
+
+import tarlake
+from tarlake.writers import compression
+from tarlake.writers.chess import write_chess
+from tests.chess import fuzzing, oracle
+from tests.cli.commands import info, modules_after, records, run
+
+METADATA = ["result", "ply", "white_elo", "black_elo", "time_control", "date", "termination", "eco"]
+START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1"
+MOVES = oracle.random_game(0, 12)
+GAME = oracle.pgn(MOVES)
+
+
+def stored(url):
+    """Each record's key, tokens and metadata."""
+    rows = tarlake.open(url).index().select(METADATA).collect().rows()
+    return [
+        (key, fields["tokens.npy"].tolist(), row)
+        for (key, fields), row in zip(records(url).items(), rows, strict=True)
+    ]
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text, bytes or a table as a source, then a dataset of it. Gives that, or else the error."""
+
+    def write(content, *options, status=0):
+        source = tmp_path / "games"
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), source, row_group_size=100)
+        else:
+            source.write_bytes(content.encode() if isinstance(content, str) else content)
+        url = tmp_path / f"data-{len(list(tmp_path.iterdir()))}"
+        result = run("write", "chess", source, url, "--workers", 1, *options, status=status)
+        assert bool(list(url.glob("_manifests/*"))) == (status == 0)
+        return " ".join(result.stderr.split()) if status else url
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "skipped", "plies"),
+    [
+        ("lichess_2021-10", 965, {"short": 34}, 66_177),
+        ("pychess_dortmund", 346, {"short": 1}, 27_742),
+        ("lichess_study_wcc2023", 3, {}, 216),
+        ("chesslib_variations", 1, {}, 108),
+        ("pythonchess_chessbase-empty-line", 1, {}, 134),
+        ("pythonchess_uci-moves", 1, {}, 113),
+    ],
+)
+def test_a_real_file_gives_the_games_of_python_chess(shared, write, name, kept, skipped, plies):
+    content = (shared / f"chess/{name}.pgn").read_bytes()
+    url = write(content)
+    found = stored(url)
+    assert (len(found), info(url)["skipped"], sum(row[1] for _, _, row in found)) == (kept, skipped, plies)
+    expected = []
+    for game in oracle.games(content.decode("latin-1").replace("\r\n", "\n")):
+        moves, tags = list(game.mainline_moves())[:255], game.headers
+        ratings = [int(tags[side]) if side in tags else None for side in ("WhiteElo", "BlackElo")]
+        texts = [tags.get(tag) for tag in ("TimeControl", "Date", "Termination", "ECO")]
+        row = (tags["Result"], len(moves), *ratings, *(None if text == "?" else text for text in texts))
+        expected += [(oracle.tokens(tags["Result"], moves), row)] * (len(moves) >= 10)
+    assert [(tokens, row) for _, tokens, row in found] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("pychess_chess960rwch", "20 variant"),
+        ("pythonchess_saturs-jannlee-zh-lichess", "1 variant"),
+        ("chesslib_castling", "1 setup"),
+        ("pythonchess_anastasian-lewis", "1 null_move"),
+        ("pythonchess_utf8-bom", "2 short"),
+    ],
+)
+def test_a_write_that_keeps_nothing_prints_the_counts(shared, write, name, counts):
+    assert f"(skipped: {counts})" in write((shared / f"chess/{name}.pgn").read_bytes(), status=2)
+
+
+def test_compressed_pgn_and_parquet_give_the_same_records(shared, write):
+    content = (shared / "chess/lichess_2021-10.pgn").read_bytes()
+    expected = stored(write(content))
+    games = [game.split("\n\n", 1) for game in re.split(r"\n(?=\[Event )", content.decode())]
+    tags = [dict(re.findall(r'\[(\w+) "(.*)"\]', header)) for header, _ in games]
+    lichess = {
+        name: [one.get(name) for one in tags] for name in ("Result", "TimeControl", "Termination", "ECO")
+    }
+    lichess |= {
+        name: pa.array([int(one[name]) for one in tags], pa.int16()) for name in ("WhiteElo", "BlackElo")
+    }
+    lichess["UTCDate"] = [datetime.date(*map(int, one["UTCDate"].split("."))) for one in tags]
+    for source in (
+        zstandard.compress(content[:1_000_000]) + zstandard.compress(content[1_000_000:]),
+        gzip.compress(content, 1),
+        bz2.compress(content, 1),
+        content.decode().encode("utf-16"),
+        lichess | {"movetext": [moves for _, moves in games]},
+        {"pgn": list(map("\n\n".join, games)), "result": pa.array(lichess["Result"]).dictionary_encode()},
+    ):
+        url = write(source)
+        assert stored(url) == expected
+        assert info(url)["skipped"] == {"short": 34}
+
+
+def test_the_records_do_not_depend_on_where_the_source_is_cut(write, monkeypatch):
+    content = GAME.encode() + b"\n".join(fuzzing.damaged_texts(400, seed=1))
+    whole = write(content, "--min-ply", 0)
+    assert len(info(whole)["skipped"]) >= 2
+    for block, source in ((997, content), (4999, gzip.compress(content))):
+        monkeypatch.setattr(compression, "BLOCK", block)
+        url = write(source, "--min-ply", 0, "--shard-size", "40KB")
+        assert stored(url) == stored(whole)
+        assert info(url)["skipped"] == info(whole)["skipped"]
+
+
+def test_workers_write_the_same_records_from_a_folder_on_s3(tmp_path, bucket):
+    files = {
+        "a.pgn": GAME.encode() * 50,
+        "b.pgn.zst": zstandard.compress(oracle.pgn(MOVES, "0-1").encode() * 50),
+        "notes.md": b"No games.",
+    }
+    table = pa.table({"pgn": [oracle.movetext(MOVES)] * 50, "result": ["1/2-1/2"] * 50})
+    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=3)
+    for name, content in (files | {"c.parquet": sink.getvalue().to_pybytes()}).items():
+        with fsspec.open(f"{bucket}/games/{name}", "wb") as file:
+            file.write(content)
+    write_chess(f"{bucket}/games", tmp_path, workers=2, shard_size="32KB")
+    results = ["1-0"] * 50 + ["0-1"] * 50 + ["1/2-1/2"] * 50
+    expected = [(f"{number:09d}", oracle.tokens(result, MOVES)) for number, result in enumerate(results)]
+    assert [record[:2] for record in stored(tmp_path)] == expected
+    assert info(tmp_path)["skipped"] == {"other_file": 1}
+
+
+def test_a_game_is_counted_under_the_first_reason_and_its_neighbours_keep_their_results(write):
+    faulty = [
+        oracle.pgn("1. e5", Variant="Atomic", FEN="8/8 w"),
+        oracle.pgn("1. e5", Variant="From Position", FEN=START.replace("KQkq", "KQ")),
+        oracle.pgn("1. e4 -- 2. Ke3"),
+        oracle.pgn("1. e4 --"),
+        oracle.pgn(MOVES[:9]),
+    ]
+    results = ["0-1", "1/2-1/2", "*", "1-0", "0-1"]
+    kept = [oracle.pgn(MOVES[:10], result, Variant="Standard", FEN=START) for result in results]
+    url = write("".join(bad + good for bad, good in zip(faulty, kept)))
+    assert info(url)["skipped"] == dict.fromkeys(["variant", "setup", "illegal", "null_move", "short"], 1)
+    assert [(tokens, row[0]) for _, tokens, row in stored(url)] == [
+        (oracle.tokens(result, MOVES[:10]), result) for result in results
+    ]
+
+
+def test_the_result_is_the_tag_or_else_what_ends_the_moves(write):
+    moves = oracle.movetext(MOVES)
+    url = write(
+        f'[Result "0-1"]\n{moves} 1-0\n[Result "*"]\n{moves} 1-0\n{moves} 1/2-1/2\n[Result "+/-"]\n{moves}'
+    )
+    assert [tokens[0] for _, tokens, _ in stored(url)] == [4274, 4273, 4276, 4277]
+
+
+def test_what_is_unknown_is_null_and_ratings_can_still_be_filtered(write):
+    url = write(
+        oracle.pgn(MOVES, WhiteElo="?", BlackElo="9" * 30, Date="????.??.??", ECO="", TimeControl="-")
+    )
+    assert stored(url)[0][2] == ("1-0", 12, None, None, "-", None, None, None)
+    assert len(tarlake.open(url).where("white_elo >= 1500")) == 0
+
+
+def test_long_games_are_cut_and_reported_but_checked_to_their_end(write, caplog):
+    url = write(
+        GAME * 2 + oracle.pgn(oracle.movetext(MOVES) + " Ka5") + oracle.pgn(MOVES[:4]),
+        "--max-ply",
+        4,
+        "--min-ply",
+        4,
+    )
+    assert [(tokens, row[1]) for _, tokens, row in stored(url)] == [(oracle.tokens("1-0", MOVES[:4]), 4)] * 3
+    assert info(url)["skipped"] == {"illegal": 1}
+    assert "2 games were cut to 4 plies" in caplog.text
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_max_games_counts_those_kept_and_reads_no_further(write, as_table):
+    if as_table:
+        source = {"pgn": [None, oracle.movetext(MOVES)] * 3000, "result": ["1-0"] * 6000}
+    else:
+        source = gzip.compress((oracle.pgn("1. e4") + GAME).encode() * 20_000)[:-100]
+    url = write(source, "--max-games", 1100)
+    assert list(records(url)) == [f"{number:09d}" for number in range(1, 2200, 2)]
+    assert info(url)["skipped"] == {"short": 1100}
+
+
+def test_a_table_may_have_gaps_floats_and_open_comments(write):
+    moves = oracle.movetext(MOVES)
+    rows = [moves, "", "1. e4 {", moves + " 0-1", None]
+    url = write({"pgn": rows, "result": ["1-0", "1-0", "1-0", None, "*"], "white_elo": [1500.0, *[None] * 4]})
+    assert [row[:3] for _, _, row in stored(url)] == [("1-0", 12, 1500), ("0-1", 12, None)]
+    assert info(url)["skipped"] == {"illegal": 1, "short": 2}
+
+
+def test_an_append_gives_new_keys(write, tmp_path):
+    url = write(GAME * 3)
+    run("write", "chess", tmp_path / "games", url, "--mode", "append")
+    assert len(records(url)) == 6
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: "Dear reader,\n\n1. Buy milk. 2. Print on A4.\n", "is not PGN"),
+        (lambda: bytes(range(256)) * 100, "is not PGN"),
+        (lambda: "", "is empty"),
+        (lambda: b"a" * (100 << 20), "is not PGN"),
+        (
+            lambda: GAME.encode() * 3 + b"1. e4 {" + b"a" * (100 << 20),
+            "in which no game starts, after game 3",
+        ),
+        (lambda: zstandard.compress(GAME.encode() * 20_000)[:-9], "ends in the middle of its zstd data"),
+        (lambda: b"PAR1" + bytes(100), "cut or damaged Parquet"),
+        (lambda: {"moves": ["e4"], "result": ["1-0"]}, "needs the columns 'pgn' and 'result', or 'movetext'"),
+        (lambda: {"pgn": ["e4"]}, "but has 'pgn'"),
+        (lambda: {"pgn": [["e4"]], "result": ["1-0"]}, "in 'pgn'. Make it text"),
+        (lambda: {"pgn": ["e4"], "result": [1]}, "has int64 in 'result'"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(write, content, message):
+    error = write(content(), status=2)
+    assert message in error
+    assert "Nothing was committed" in error
+
+
+def test_an_archive_a_missing_path_and_a_wrong_number_are_refused(write, tmp_path):
+    with zipfile.ZipFile(tmp_path / "games.zip", "w") as archive:
+        archive.writestr("games.pgn", GAME)
+    assert "a zip archive, not PGN. Unpack it" in write((tmp_path / "games.zip").read_bytes(), status=2)
+    assert "does not exist" in run("write", "chess", "Lichess/games", tmp_path / "data", status=2).stderr
+    for option in ("--max-games", "--max-ply"):
+        assert "must be a whole number" in write(GAME, option, 0, status=2)
+
+
+def test_writing_imports_neither_torch_nor_python_chess(tmp_path):
+    (tmp_path / "games.pgn").write_text(GAME)
+    assert not {"torch", "chess"} & modules_after("write", "chess", tmp_path / "games.pgn", tmp_path / "data")
