@@ -1,0 +1,136 @@
+"""Transforms from a game's tokens to what a model of chess trains on."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tarlake.chess.vocabulary import FIRST_MOVE, FIRST_OUTCOME, PAD, SIZE
+from tarlake.errors import InputError, whole_number
+from tarlake.manifests.schema import LENGTH, format_shape
+from tarlake.transforms.layout import Context, Key
+from tarlake.transforms.reporting import Report, Reporting
+from tarlake.transforms.transform import Arrays, Rng
+
+_INT64 = np.dtype(np.int64)
+
+
+@dataclass(frozen=True)
+class ChessSequence(Reporting):
+    """From a game's `tokens`, gives what is needed to predict each move, and then the game's end.
+
+    `input_ids` is the outcome, the moves, then PAD, and `targets` is the same shifted left: int64
+    `[max_ply + 1]`. `loss_mask` is true from 0 to `game_length`. `move_ids` is the moves, int16 `[max_ply]`.
+    Longer games are cut, and counted as `chess_truncated` in `stream.metrics()`.
+    """
+
+    max_ply: int = 255
+    field: str = "tokens"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "max_ply", whole_number("max_ply", self.max_ply, 1))
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+        tokens = keys[self.field]
+        if tokens.dtype is not None and tokens.shape is not None:
+            self._check(tokens.dtype, tokens.shape)
+        shape = (self.max_ply + 1,)
+        return {
+            "input_ids": Key(_INT64, shape),
+            "targets": Key(_INT64, shape),
+            "loss_mask": Key(np.dtype(bool), shape, loss_mask=True),
+            "move_ids": Key(np.dtype(np.int16), (self.max_ply,)),
+            "game_length": Key(_INT64, (), number=True),
+        }
+
+    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+        tokens = arrays[self.field]
+        self._check(tokens.dtype, tokens.shape[1:])
+        lengths = arrays.get(self.field + LENGTH)
+        plies = (np.count_nonzero(tokens, axis=1) if lengths is None else lengths).astype(np.int64) - 1
+        moves, is_played = tokens[:, 1:], np.arange(tokens.shape[1] - 1) < plies[:, None]
+        is_move = (moves >= FIRST_MOVE) & (moves < FIRST_OUTCOME)
+        is_game = (tokens[:, 0] >= FIRST_OUTCOME) & (tokens[:, 0] < SIZE) & (is_move == is_played).all(axis=1)
+        if not is_game.all():
+            raise InputError(
+                f"ChessSequence needs an outcome and then moves in {self.field!r}, which "
+                f"{report.example(int(is_game.argmin()))} lacks. Read whole games of `tarlake write chess`."
+            )
+        report.count("chess_truncated", plies > self.max_ply)
+        plies, width = np.minimum(plies, self.max_ply), min(tokens.shape[1], self.max_ply + 1)
+        inputs, targets = (np.full((len(tokens), self.max_ply + 1), PAD, np.int64) for _ in range(2))
+        inputs[:, :width], targets[:, : width - 1] = tokens[:, :width], tokens[:, 1:width]
+        return {
+            "input_ids": inputs,
+            "targets": targets,
+            "loss_mask": np.arange(self.max_ply + 1) <= plies[:, None],
+            "move_ids": targets[:, :-1].astype(np.int16),
+            "game_length": plies,
+        }
+
+    def file(self, report: Report) -> None:
+        if report.counts["chess_truncated"]:
+            warnings.warn(
+                f"ChessSequence cut games to max_ply={self.max_ply}. Raise it, or leave them out with "
+                f"`where('ply <= {self.max_ply}')`. `chess_truncated` in `stream.metrics()` counts them.",
+                stacklevel=1,
+            )
+
+    def _check(self, dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> None:
+        if dtype.kind not in "iu" or len(shape) != 1 or shape[0] == 0:
+            raise InputError(
+                f"ChessSequence needs a row of whole numbers for each game, but {self.field!r} is "
+                f"{dtype} {format_shape(shape)}. For a batch, call `.batch()`."
+            )
+
+
+@dataclass(frozen=True)
+class LegalMask(Reporting):
+    """After `ChessSequence`, gives `legal_indices`: int64 and flat, for the whole batch.
+
+    It has `(b × seq_len + t) × vocab_size + token` for each legal move before ply `t`, and for PAD alone at
+    `t = game_length`. Map it after any mix or plain function, which would move examples about.
+    """
+
+    vocab_size: int = SIZE
+
+    def __post_init__(self) -> None:
+        whole_number("vocab_size", self.vocab_size, SIZE)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return "move_ids", "game_length"
+
+    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+        return {"legal_indices": Key(_INT64)}
+
+    def bind(self, context: Context) -> Self:
+        # Compiled now, the kernel is there for all workers, and a missing extra shows at once.
+        self.edit({"move_ids": np.zeros((0, 0), int), "game_length": np.zeros(0, int)}, Report(0))
+        return self
+
+    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+        from tarlake.chess.replay import legal_indices
+
+        moves = arrays["move_ids"]
+        indices = legal_indices(
+            moves, arrays["game_length"], moves.shape[-1] + 1, self.vocab_size, report.example
+        )
+        return {"legal_indices": indices}
+
+    def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
+        """One game, with the indices that it would have as a batch's first."""
+        arrays = {name: array[None] for name, array in self._inputs(example).items()}
+        return {
+            **example,
+            **self.edit(arrays, Report(1, [example["__key__"]] if "__key__" in example else None)),
+        }
+
+    def _lacking(self, name: str, present: Mapping[str, Any]) -> InputError:
+        return InputError(f"LegalMask needs {name!r}. Map `ChessSequence` before it.")
