@@ -24,6 +24,7 @@ Choose: TypeAlias = Callable[[Source, Mapping[str, StoredArray]], dict[str, str]
 _MAX_RANK = 64
 MEMBER_BYTES = 1024  # about what a tar header, an `.npy` header and padding add
 _PAGE = 4096
+_REMOTE_RANGE = 16 << 20  # opening a remote file fetches 8 MB for its header
 
 
 class Part(NamedTuple):
@@ -146,7 +147,9 @@ def _count(source: Source, arrays: Mapping[str, StoredArray], axis: int) -> int:
 def _can_enter(array: StoredArray, axis: int, length: int) -> bool:
     """Whether reading `length` slices from the middle costs about their own size."""
     rows, width = slices.runs(array, axis)
-    return array.is_plain and (rows == 1 or (array.path is not None and width * length >= _PAGE))
+    if array.path is not None:
+        return rows == 1 or width * length >= _PAGE
+    return array.is_plain and rows == 1 and width * length >= _REMOTE_RANGE
 
 
 def _carrying(file: Slices, arrays: list[StoredArray], length: int) -> Iterator[Slices]:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tarlake import InputError
-from tarlake.writers import slices
+from tarlake.storage.store import Store
+from tarlake.writers import slices, slicing
 from tarlake.writers.array import write_array
 from tests.cli.commands import files, info, modules_after, read, records, run
 
@@ -163,3 +164,54 @@ def test_an_array_is_never_loaded_whole(tmp_path, monkeypatch, name, save, axis)
 def test_writing_an_array_does_not_import_torch(tmp_path):
     np.save(tmp_path / "a.npy", VALUES)
     assert "torch" not in modules_after("write", "array", tmp_path / "a.npy", tmp_path / "data")
+
+
+@pytest.mark.parametrize(("name", "axis"), [("a.npy", 0), ("a.npy", 1), ("a.npz", 0), ("a.npy.gz", 1)])
+def test_many_small_units_read_a_remote_source_about_once(bucket, tmp_path, monkeypatch, name, axis):
+    values = np.random.default_rng(0).integers(256, size=(64, 64, 256), dtype=np.uint8)
+    data = saved(np.savez_compressed if name == "a.npz" else np.save, values)
+    filesystem, path = fsspec.core.url_to_fs(f"{bucket}/{name}")
+    filesystem.pipe_file(path, gzip.compress(data, 1) if name.endswith(".gz") else data)
+    sizes = []
+
+    def read_range(store, path, start, stop, read=Store.read_range):
+        sizes.append(stop - start)
+        return read(store, path, start, stop)
+
+    monkeypatch.setattr(Store, "read_range", read_range)
+    write_array(f"{bucket}/{name}", tmp_path, sample_axis=axis, shard_size="256KB", workers=1)
+    assert_holds(tmp_path, np.moveaxis(values, axis, 0))
+    assert values.nbytes <= sum(sizes) < 6 * values.nbytes
+
+
+def test_workers_give_the_same_shards_whether_they_read_their_slices_or_are_handed_them(tmp_path):
+    values = np.random.default_rng(0).integers(256, size=(3, 40, 4096), dtype=np.uint8)
+    np.save(tmp_path / "a.npy", values)
+    np.savez(tmp_path / "a.npz", values)
+    hashes = set()
+    for name, workers in (("a.npy", 1), ("a.npy", 2), ("a.npz", 2)):
+        url = tmp_path / f"{name}-{workers}"
+        write_array(tmp_path / name, url, sample_axis=1, shard_size="256KB", workers=workers)
+        assert_holds(url, values.swapaxes(0, 1))
+        hashes.add(tuple(shard["hash"] for shard in info(url)["shards"]))
+    assert len(hashes) == 1
+
+
+def test_what_looks_like_video_with_time_first_gets_a_warning(tmp_path, caplog):
+    np.save(tmp_path / "a.npy", np.zeros((2, 9, 4, 4), np.uint8))
+    np.save(tmp_path / "pictures.npy", np.zeros((2, 9, 9, 3), np.uint8))
+    write_array(tmp_path / "a.npy", tmp_path / "meant", sample_axis=0)
+    write_array(tmp_path / "pictures.npy", tmp_path / "pictures")
+    assert not caplog.text
+    run("write", "array", tmp_path / "a.npy", tmp_path / "doubted")
+    assert "--sample-axis 1" in caplog.text
+
+
+def test_units_fetch_their_own_ranges_of_a_plain_remote_file(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(slices, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(slicing, "_REMOTE_RANGE", 1)
+    monkeypatch.setattr(slicing, "_carrying", lambda *_: pytest.fail("The parent read the values."))
+    filesystem, path = fsspec.core.url_to_fs(f"{bucket}/a.npy")
+    filesystem.pipe_file(path, FORMS["c.npy"])
+    write_array(f"{bucket}/a.npy", tmp_path, workers=1)
+    assert_holds(tmp_path, VALUES)

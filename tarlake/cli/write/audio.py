@@ -1,0 +1,43 @@
+"""`tarlake write audio`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tarlake.cli import options
+from tarlake.cli.write.command import Converter, writing
+
+
+@writing
+def audio(
+    sources: options.Sources,
+    dataset: options.Dataset,
+    sample_axis: Annotated[
+        int | None,
+        typer.Option(metavar="AXIS", help="The axis of an array that counts its clips. Default: 0."),
+    ] = None,
+    sample_rate: Annotated[
+        int | None, typer.Option(metavar="HZ", help="Resample to this rate. Default: each file's own.")
+    ] = None,
+    mono: Annotated[bool, typer.Option("--mono", help="Store the mean of the channels.")] = False,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Store this model's features: a Hub name or a folder.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where the encoder runs, such as cuda. Default: cpu.")
+    ] = None,
+) -> Converter:
+    """Store sound files as waveforms or features, or the clips of .npy files as features."""
+    from tarlake.writers.audio import write_audio
+
+    return partial(
+        write_audio,
+        sources,
+        dataset,
+        sample_axis=sample_axis,
+        sample_rate=sample_rate,
+        mono=mono,
+        encoder=encoder,
+        device=device,
+    )

@@ -1,0 +1,31 @@
+"""`tarlake write video`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from tarlake.cli import options
+from tarlake.cli.write.command import Converter, writing
+
+
+@writing
+def video(
+    sources: options.Sources,
+    dataset: options.Dataset,
+    sample_axis: Annotated[
+        int | None,
+        typer.Option(metavar="AXIS", help="The axis of an array that counts its clips. Default: 0."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="HxW", help="Scale video files to this, such as 144x192 or 64.")
+    ] = None,
+    fps: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Frames a second to keep. Default: each file's own.")
+    ] = None,
+    gray: Annotated[bool, typer.Option("--gray", help="Store video files in gray instead of RGB.")] = False,
+) -> Converter:
+    """Store video files, or the clips of .npy files, as frames."""
+    from tarlake.writers.video import write_video
+
+    return partial(write_video, sources, dataset, sample_axis=sample_axis, size=size, fps=fps, gray=gray)
