@@ -58,7 +58,7 @@ class ComposeFields(Reporting):
                 padded=any(key.padded for key in own),
                 optional=any(key.optional for key in own),
                 parts=tuple(origin for part in parts for origin in keys[part].parts or [part]),
-                normalized=any(key.normalized for key in own),
+                normalized=" ".join(sorted({key.normalized for key in own} - {""})),
                 widened=any(key.widened for key in own),
             )
             if all(key.dtype is not None and key.shape is not None for key in own):

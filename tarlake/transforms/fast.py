@@ -22,6 +22,8 @@ from tarlake.transforms.reporting import Report, Reporting
 from tarlake.transforms.transform import Arrays, Rng
 
 _CLIPPED_SHARE = 0.1  # quantile normalising leaves 2% outside by design
+# Those 2% lie together in a few stretches of episodes, so the first chunks of an epoch prove nothing.
+_CHUNKS_BEFORE_DOUBTING_QUANTILES = 4096
 _COUNTS = ("fast_chunks", "fast_values", "fast_clipped", "fast_truncated", "fast_unrepresentable")
 
 
@@ -56,6 +58,7 @@ class FastActionEncode(Reporting):
     max_lengths: Mapping[str | os.PathLike[str], int] | None = None
     tokenizer: FastTokenizer = field(init=False, repr=False, compare=False)
     counts: Counter[str] = field(init=False, repr=False, compare=False, default_factory=Counter)
+    _patience: int = field(init=False, repr=False, compare=False, default=0)
 
     def __post_init__(self) -> None:
         whole_number("max_length", self.max_length, 1)
@@ -77,17 +80,17 @@ class FastActionEncode(Reporting):
         return (ACTION,)
 
     def bind(self, context: Context) -> Self:
-        if not self.max_lengths:
-            return self
-        if not context.url:
+        if self.max_lengths and not context.url:
             raise InputError("max_lengths sets limits by dataset. Map it over each source, not over the mix.")
         limits = [
             limit
-            for source, limit in self.max_lengths.items()
+            for source, limit in (self.max_lengths or {}).items()
             if os.fspath(source) == posixpath.basename(context.url) or str(Store.at(source)) == context.url
         ]
         bound = copy.copy(self)  # with the same tokenizer and counts
         object.__setattr__(bound, "max_length", min([self.max_length, *limits]))
+        if context.keys.get(ACTION, Key()).normalized == "quantile":
+            object.__setattr__(bound, "_patience", _CHUNKS_BEFORE_DOUBTING_QUANTILES)
         return bound
 
     def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
@@ -126,7 +129,7 @@ class FastActionEncode(Reporting):
         # The texts never vary, so that Python shows each once.
         self.counts.update(report.counts)
         clips_much = self.counts["fast_clipped"] > _CLIPPED_SHARE * self.counts["fast_values"]
-        if report.counts["fast_clipped"] and clips_much:
+        if report.counts["fast_clipped"] and clips_much and self.counts["fast_chunks"] > self._patience:
             warnings.warn(
                 f"FastActionEncode has clipped more than {_CLIPPED_SHARE:.0%} of the action values so far to "
                 "[-1, 1]. Map `Normalize` before it. `fast_clipped` in `stream.metrics()` counts them.",

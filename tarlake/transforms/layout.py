@@ -25,7 +25,7 @@ class Key(NamedTuple):
     number: bool = False  # an example has it as a Python number
     loss_mask: bool = False
     parts: tuple[str, ...] = ()  # the keys that it was joined from
-    normalized: bool = False
+    normalized: str = ""  # by which method, or "given" if not by the dataset's own statistics
     widened: bool = False  # zeros were added to its last axis
 
 

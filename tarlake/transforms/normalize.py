@@ -83,7 +83,7 @@ class Normalize(Reporting):
 
     def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
         check_not_encoded("Normalize", keys, self.fields)
-        given = {}
+        given, how = {}, self.method if self.stats is None else "given"
         for name in self.fields:
             key = keys[name]
             if key.widened:
@@ -91,7 +91,7 @@ class Normalize(Reporting):
             if key.shape is not None:
                 self._fitting(name, key.shape)
             dtype = None if key.dtype is None else _result_dtype(key.dtype)
-            given[name] = key._replace(dtype=dtype, number=False, normalized=True)
+            given[name] = key._replace(dtype=dtype, number=False, normalized=how)
         return given
 
     @np.errstate(invalid="ignore", over="ignore")

@@ -139,6 +139,17 @@ def test_clipping_is_counted_and_warned_about_only_above_a_tenth(ids_of):
         encode({"action": chunk})
 
 
+def test_a_first_batch_of_outliers_warns_unless_the_quantiles_explain_it(tmp_path):
+    action = np.sin(np.arange(8000, dtype=np.float32)).reshape(2000, 4)
+    action[:15] = 5
+    stream = chunks_of(robot(tmp_path, [action]), shuffle=False)
+    encode = encoder()
+    next(iter(stream.map(T.Normalize(["action"])).map(encode)))
+    assert encode.counts["fast_clipped"] > 0.9 * encode.counts["fast_values"]
+    with pytest.warns(UserWarning, match="clipped more than 10%"):
+        next(iter(stream.map(T.Normalize(["action"], "zscore")).map(encoder())))
+
+
 def test_without_clipping_it_is_the_bare_processor_and_counts_what_that_clamps(ids_of):
     encode, chunks = encoder(clip=False), np.stack([CHUNK * 5, CHUNK * 0 - 40])
     with pytest.warns(UserWarning, match="cannot represent"):

@@ -178,6 +178,7 @@ def test_fitting_compresses_gives_the_same_tokenizer_again_and_saves_anywhere(ur
 
 
 def test_a_hub_name_is_read_from_the_cache_and_a_wrong_one_is_explained(fitted, tmp_path, monkeypatch):
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("It looked for a host."))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     repository = tmp_path / "models--physical-intelligence--fast"
