@@ -1,1 +1,1 @@
-"""Chess: the vocabulary, the rules and PGN. All but `vocabulary`, `diagrams` and `tags` needs numba."""
+"""Chess: the vocabulary, the rules and PGN. All but `vocabulary`, `diagrams` and `tags` need numba."""

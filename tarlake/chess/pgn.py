@@ -172,7 +172,9 @@ def _read_moves(
         token = _NO_MOVE
         if byte == OPEN_COMMENT:
             at, is_closed = _skip_comment(text, at)
-            status = status if is_closed else HAS_ILLEGAL
+            if not is_closed:
+                status = HAS_ILLEGAL
+                break
         elif byte == SEMICOLON or (byte == PERCENT and line_ends):
             at = find(text, at, LF, CR)
         elif depth or byte == OPEN_VARIATION:
@@ -206,20 +208,20 @@ def _starts_game(text: Text, at: int, line_ends: int, plies: int, depth: int, ma
     """
     if text[at] == OPEN_TAG:
         return is_tag(text, at)
-    if not line_ends or depth or plies < 2:
+    if plies < 2 or line_ends < (2 if depth else 1):
         return False
     return is_first_number(text, at) or (line_ends > 1 and not marked)
 
 
 @subroutine("chess")
 def _skip_comment(text: Text, at: int) -> tuple[int, bool]:
-    """Give its end, and whether it was closed. If the next brace does not close it, it ends at a tag."""
+    """Give its end, and whether it was closed. Unless the next brace closes it, a game's start ends it."""
     while at < len(text):
         brace = find(text, at + 1, OPEN_COMMENT, CLOSE_COMMENT)
         if peek(text, brace) == CLOSE_COMMENT:
             return brace + 1, True
         while at < brace:
-            if is_tag(text, at):
+            if is_tag(text, at) or (is_first_number(text, at) and is_in(text, at - 1, LINE_END)):
                 return at, False
             at += 1
     return at, False

@@ -19,6 +19,7 @@ MAX_GAME = 16 << 20
 
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _PACKED = {b"PK\x03\x04": "a zip archive", b"7z\xbc\xaf": "a 7z archive", b"PAR1": "compressed Parquet"}
+_MAGIC_BYTES = 16
 _TAR_MAGIC = slice(257, 262)
 # A tag, or a first move that follows its number or begins a line.
 _SIGN_OF_PGN = re.compile(
@@ -67,8 +68,7 @@ def check(source: Source) -> None:
 def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
     """Units of up to `most` sections. The file is read to its end, since keys count the games before."""
     reads: list[int] = []
-    with source.open() as stored:
-        is_compressed = compression.compression_of(stored.peek()) is not None
+    is_compressed = compression.compression_of(source.store.read_range("", 0, _MAGIC_BYTES)) is not None
     blocks, is_recoded = _text(source, compression.blocks(source, reads.append))
     offset = 0
     for data, boundaries in _runs(source, blocks):

@@ -114,6 +114,14 @@ def test_a_file_that_was_cut_and_joined_to_another_loses_one_game(cut):
     assert read(f'[Event "?"]\n\n{cut}' + GOOD * 2) == ["illegal", *["d2d4 d7d5 0-1"] * 2]
 
 
+@pytest.mark.parametrize("opened", ["{", "("])
+def test_what_is_never_closed_spoils_one_game_even_without_tags_and_results(opened):
+    assert read(f"1. e4 e5 {opened}oops\n\n1. d4 {{good}} d5\n\n1. d4 d5") == [
+        "illegal",
+        *["d2d4 d7d5 *"] * 2,
+    ]
+
+
 @pytest.mark.parametrize("null", ["--", "Z0", "0000", "@@@@"])
 def test_a_null_move_is_known(null):
     assert read(oracle.pgn(f"1. e4 {null} 2. d4")) == ["null_move"]

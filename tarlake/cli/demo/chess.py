@@ -38,6 +38,7 @@ def _game(rng: random.Random) -> str:
         moves.append(uci(token))
     result = rng.choice(_RESULTS)
     tags = {"Result": result, "WhiteElo": rng.randrange(800, 2800), "BlackElo": rng.randrange(800, 2800)}
+    tags |= {"Date": "2025.01.01", "TimeControl": "60+0", "Termination": "Normal", "ECO": "A00"}
     return (
         "".join(f'[{name} "{value}"]\n' for name, value in tags.items()) + f"\n{' '.join(moves)} {result}\n\n"
     )
