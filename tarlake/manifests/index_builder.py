@@ -1,9 +1,11 @@
 """Collects one shard's index while the shard is written, and encodes it as Parquet."""
 
 import io
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
+from itertools import chain, repeat
+from types import NoneType
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,6 +20,8 @@ from tarlake.runs import Ints, boundaries, ints
 from tarlake.shards.checksums import PIECE, file_hash
 
 GROUP_RECORDS = 4096  # about one block of the smallest records
+
+_KINDS: dict[type, ColumnType] = {str: "text", float: "float64", int: "int64", bool: "bool"}
 
 
 @dataclass
@@ -39,40 +43,17 @@ class IndexBuilder:
     members: dict[str, Members] = field(default_factory=dict)
 
     def encode(self, path: str, schema: Schema) -> tuple[bytes, IndexFile]:
-        table = self._table(schema)
-        sink = io.BytesIO()
-        ascending = [name for name in table.column_names if name.startswith((index.OFFSET, index.SEQUENCE))]
-        with pq.ParquetWriter(
-            sink,
-            table.schema,
-            compression="zstd",
-            use_dictionary=False,
-            write_statistics=False,
-            column_encoding=dict.fromkeys(ascending, "DELTA_BINARY_PACKED"),
-            store_schema=False,
-        ) as writer:
-            groups = []
-            for first in range(0, len(table), GROUP_RECORDS):
-                start, rows = sink.tell(), self.rows[first : first + GROUP_RECORDS]
-                writer.write_table(table.slice(first, GROUP_RECORDS))
-                written = sink.getbuffer()[start:].tobytes()
-                groups.append(index.RowGroup(start, len(written), file_hash(written), len(rows), sum(rows)))
-            writer.add_key_value_metadata({index.FOOTER_KEY: msgspec.json.encode(groups)})
-        data = sink.getvalue()
-        footer = data[groups[-1].offset + groups[-1].size :]
-        return data, IndexFile(path, len(data), file_hash(data), len(footer), file_hash(footer))
+        return encode(path, [self.sealed()], schema)
 
-    def _table(self, schema: Schema) -> Any:
-        count = len(self.keys)
-        columns = {"key": _texts(list(self.keys)), "sequence": _column(list(self.keys.values()), "text")}
-        for name in dict.fromkeys(chain.from_iterable(self.metadata.values())):
-            values = [self.metadata.get(record, {}).get(name) for record in range(count)]
-            columns[name] = _column(values, schema.metadata[name].type)
-        lengths = np.diff(ints([*self.sequence_starts, count]))
-        columns[index.SEQUENCE] = _numbers(np.repeat(np.arange(len(lengths)), lengths))
-        columns[index.ROWS] = _numbers(ints(self.rows))
+    def sealed(self) -> "Group":
+        count, begins = len(self.keys), np.zeros(len(self.keys), bool)
+        begins[self.sequence_starts] = True
+        metadata, columns = {"sequence": _column(list(self.keys.values()))}, {}
+        rows = list(map(self.metadata.get, range(count), repeat({}))) if self.metadata else []
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            metadata[name] = _column(list(map(dict.get, rows, repeat(name))))
         for name, members in self.members.items():
-            records, offsets, sizes = ints(members.places).reshape(-1, 3).T
+            records, offsets, sizes = np.fromiter(members.places, np.int64).reshape(-1, 3).T
 
             def spread(values: Any, absent: int = 0, records: Ints = records) -> Ints:
                 result = np.full(count, absent, np.int64)
@@ -82,26 +63,109 @@ class IndexBuilder:
             columns[index.OFFSET + name] = _numbers(spread(offsets, index.ABSENT))
             columns[index.SIZE + name] = _numbers(spread(sizes))
             columns[index.CHECKSUMS + name] = _lists(
-                spread(-(-sizes // PIECE)), np.array(members.checksums, np.uint64)
+                spread(-(-sizes // PIECE)), np.fromiter(members.checksums, np.uint64)
             )
             for prefix, lists in ((index.SHAPE, members.shapes), (index.FRAMES, members.frame_ends)):
                 if lists:
-                    flat = np.fromiter(chain.from_iterable(lists), np.int64)
-                    columns[prefix + name] = _lists(spread(list(map(len, lists))), flat)
-        return pa.Table.from_arrays(list(columns.values()), list(columns))
+                    sizes, flat = _flattened(lists)
+                    columns[prefix + name] = _lists(spread(sizes), flat)
+        return Group(_texts(list(self.keys)), metadata, columns, ints(self.rows), begins)
+
+
+class Group(NamedTuple):
+    """Some records' part of an index, as compact arrays. `begins` marks those that begin a sequence."""
+
+    keys: Any
+    metadata: dict[str, Any]
+    places: dict[str, Any]
+    rows: Ints
+    begins: NDArray[np.bool_]
+
+
+def encode(path: str, groups: list[Group], schema: Schema) -> tuple[bytes, IndexFile]:
+    """The index of a shard's groups, each with the columns and types that the whole shard has."""
+    kinds: dict[str, ColumnType] = {name: column.type for name, column in schema.metadata.items()}
+    kinds["sequence"] = "text"
+    metadata = {name: index.arrow_type(kinds[name]) for group in groups for name in group.metadata}
+    places = dict.fromkeys(name for group in groups for name in group.places)
+    sink, entries, sequence = io.BytesIO(), [], -int(groups[0].begins[0])
+    with ExitStack() as stack:
+        writer = None
+        for group in groups:
+            count, sequences = len(group.rows), sequence + np.cumsum(group.begins)
+            columns = {"key": group.keys}
+            columns |= {
+                name: _as_type(group.metadata.get(name), kind, count) for name, kind in metadata.items()
+            }
+            columns |= {index.SEQUENCE: _numbers(sequences), index.ROWS: _numbers(group.rows)}
+            columns |= {name: group.places.get(name) or _absent(name, count) for name in places}
+            table, sequence = pa.Table.from_arrays(list(columns.values()), list(columns)), sequences[-1]
+            writer = writer or stack.enter_context(_parquet_writer(sink, table.schema))
+            for first in range(0, count, GROUP_RECORDS):
+                start, rows = sink.tell(), group.rows[first : first + GROUP_RECORDS]
+                writer.write_table(table.slice(first, GROUP_RECORDS))
+                written = sink.getbuffer()[start:].tobytes()
+                entries.append(
+                    index.RowGroup(start, len(written), file_hash(written), len(rows), int(rows.sum()))
+                )
+        assert writer is not None
+        writer.add_key_value_metadata({index.FOOTER_KEY: msgspec.json.encode(entries)})
+    data = sink.getvalue()
+    footer = data[entries[-1].offset + entries[-1].size :]
+    return data, IndexFile(path, len(data), file_hash(data), len(footer), file_hash(footer))
+
+
+def _parquet_writer(sink: io.BytesIO, columns: Any) -> Any:
+    ascending = [name for name in columns.names if name.startswith((index.OFFSET, index.SEQUENCE))]
+    return pq.ParquetWriter(
+        sink,
+        columns,
+        compression="zstd",
+        use_dictionary=False,
+        write_statistics=False,
+        column_encoding=dict.fromkeys(ascending, "DELTA_BINARY_PACKED"),
+        store_schema=False,
+    )
+
+
+def _as_type(column: Any, kind: Any, count: int) -> Any:
+    kind = pa.large_string() if kind == pa.string() else kind
+    if column is None or column.null_count == count:
+        return pa.nulls(count, kind)
+    return column if column.type == kind else column.cast(kind)  # integers, in what became a float column
+
+
+def _absent(name: str, count: int) -> Any:
+    """A column of a field that none of these records has."""
+    if name.startswith((index.OFFSET, index.SIZE)):
+        return _numbers(np.full(count, index.ABSENT if name.startswith(index.OFFSET) else 0))
+    return _lists(
+        np.zeros(count, np.int64), np.empty(0, np.uint64 if name.startswith(index.CHECKSUMS) else np.int64)
+    )
+
+
+def _flattened(lists: list[Any]) -> tuple[Ints, Ints]:
+    """The length of each list, and all their values."""
+    if lists.count(lists[0]) == len(lists):
+        return np.full(len(lists), len(lists[0])), np.tile(ints(lists[0]), len(lists))
+    return ints(list(map(len, lists))), np.fromiter(chain.from_iterable(lists), np.int64)
 
 
 # Columns are built from buffers because `pyarrow.array` imports pandas, which takes half a second.
 
 
-def _column(values: list[Any], kind: ColumnType) -> Any:
-    if values.count(None) == len(values):
-        return pa.nulls(len(values), index.arrow_type(kind))
-    present = _bits([value is not None for value in values])
+def _column(values: list[Any]) -> Any:
+    kinds = set(map(type, values))
+    if kinds == {NoneType}:
+        return pa.nulls(len(values))
+    kind = next(name for own, name in _KINDS.items() if own in kinds)
+    present, filled, blank = None, values, "" if kind == "text" else 0
+    if NoneType in kinds:
+        present = _bits([value is not None for value in values])
+        filled = [blank if value is None else value for value in values]
     if kind == "text":
-        return _texts([value or "" for value in values], present)
-    filled = [0 if value is None else value for value in values]
-    data = _bits(filled) if kind == "bool" else pa.py_buffer(np.array(filled, kind))
+        return _texts(filled, present)
+    data = _bits(filled) if kind == "bool" else pa.py_buffer(np.fromiter(filled, kind, len(filled)))
     return pa.Array.from_buffers(index.arrow_type(kind), len(values), [present, data])
 
 
@@ -110,9 +174,10 @@ def _bits(flags: list[Any]) -> Any:
 
 
 def _texts(texts: list[str], present: Any = None) -> Any:
-    encoded = list(map(str.encode, texts))
-    starts = boundaries(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    buffers = [present, pa.py_buffer(starts), pa.py_buffer(b"".join(encoded))]
+    joined = "".join(texts)
+    sizes = map(len, texts if joined.isascii() else map(str.encode, texts))
+    starts = boundaries(np.fromiter(sizes, np.int64, len(texts)))
+    buffers = [present, pa.py_buffer(starts), pa.py_buffer(joined.encode())]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 

@@ -1,5 +1,6 @@
 """XXH3 checksums: 64 bits for each piece of a member, 128 bits for a whole file."""
 
+from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 from xxhash import xxh3_128 as FileHasher
 from xxhash import xxh3_128_hexdigest as file_hash
@@ -16,4 +17,6 @@ def piece_checksums(head: bytes, body: bytes | memoryview) -> list[int]:
         return [checksum(head + body)] if head or len(body) else []
     view = memoryview(body)
     rest = [checksum(view[start : start + PIECE]) for start in range(first, len(view), PIECE)]
-    return [checksum(head + view[:first]), *rest]
+    hasher = xxh3_64(head)
+    hasher.update(view[:first])
+    return [hasher.intdigest(), *rest]

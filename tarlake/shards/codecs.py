@@ -27,6 +27,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(["mp", "msg"], MSGPACK),
 }
 _FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
+_COPIED_BYTES = 16 << 10  # of an array: a larger one is written from where it lies
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 INT64 = range(-(2**63), 2**63)
 
@@ -82,7 +83,7 @@ def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
     def encode_frames(value: Any) -> Encoded:
         return _encode_frames(value, suffix)
 
-    encode = {NPY: _encode_array, FRAMES: encode_frames}.get(codec, encode_value)
+    encode = {NPY: _array_encoder(), FRAMES: encode_frames}.get(codec, encode_value)
 
     def encode_and_compress(value: Any) -> Encoded:
         if isinstance(value, bytes | bytearray | memoryview) and bytes(value).startswith(_GZIP_MAGIC):
@@ -101,10 +102,23 @@ def decoder(extension: str, codec: str) -> Callable[[bytes], Any]:
     return (lambda payload: decode(gzip.decompress(payload))) if extension.endswith(".gz") else decode
 
 
-def _encode_array(value: Any) -> Encoded:
-    array = value if type(value) is np.ndarray and value.dtype in npy.NUMBERS else npy.as_array(value)
-    dtype, shape = array.dtype, array.shape
-    return Encoded(npy.header(dtype, shape), npy.values(array), dtype, shape, None, array)
+def _array_encoder() -> Callable[[Any], Encoded]:
+    """It remembers the last array's form, as the next usually has the same."""
+    dtype: Any = None
+    shape: Any = None
+    head, is_small = b"", False
+
+    def encode(array: Any) -> Encoded:
+        nonlocal dtype, shape, head, is_small
+        if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+            if type(array) is not np.ndarray or array.dtype not in npy.NUMBERS:
+                array = npy.as_array(array)
+            head, dtype, shape = npy.header(array.dtype, array.shape), array.dtype, array.shape
+            is_small = array.nbytes <= _COPIED_BYTES
+        body = array.tobytes() if is_small else array.ravel().view(np.uint8).data
+        return Encoded(head, body, dtype, shape, None, array)
+
+    return encode
 
 
 def _encode_frames(value: Any, suffix: str) -> Encoded:

@@ -62,8 +62,3 @@ def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     if len(text) > _MAX_HEADER_BYTES:
         raise InputError("has a dtype with too many columns for `numpy.load`. Split it into several fields")
     return _MAGIC + len(text).to_bytes(2, "little") + text.encode()
-
-
-def values(array: NDArray[Any]) -> bytes | memoryview:
-    """The bytes of an array in C order. A large one that lies so in memory is not copied."""
-    return array.tobytes() if array.nbytes <= 16 << 10 else array.ravel().view(np.uint8).data

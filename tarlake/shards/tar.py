@@ -15,22 +15,24 @@ _AFTER_KIND = bytes(100) + b"ustar\x0000" + bytes(247)  # no link, the magic, an
 _FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _AFTER_KIND)  # the checksum counts as spaces
 
 
-@lru_cache(maxsize=4096)
-def _after_name(size: int, name_sum: int, kind: bytes) -> bytes:
+@lru_cache(maxsize=8192)
+def _after_name(size: int, name_length: int, name_sum: int, kind: bytes) -> bytes:
     """The rest of a header. Its checksum needs only the sum of the name's bytes, which many names share."""
-    size_digits = b"%011o\0" % size
-    total = _FIXED_SUM + name_sum + sum(size_digits) + kind[0]
-    return b"%b%b%b%06o\0 %b%b" % (_MODE_AND_OWNER, size_digits, _MTIME, total, kind, _AFTER_KIND)
+    digits = b"%011o\0" % size
+    total = _FIXED_SUM + name_sum + sum(digits) + kind[0]
+    rest = b"%b%b%b%06o\0 %b%b" % (_MODE_AND_OWNER, digits, _MTIME, total, kind, _AFTER_KIND)
+    return bytes(_NAME_BYTES - name_length) + rest
 
 
 def _block(name: bytes, size: int, kind: bytes) -> bytes:
-    return name.ljust(_NAME_BYTES, b"\0") + _after_name(size, sum(name), kind)
+    return name + _after_name(size, len(name), sum(name), kind)
 
 
 def header(name: str, size: int) -> bytes:
     """All that precedes a file's payload. A long or non-ASCII name goes into a PAX header."""
-    if len(name) <= _NAME_BYTES and name.isascii():
-        return _block(name.encode(), size, _FILE)
+    if (length := len(name)) <= _NAME_BYTES and name.isascii():
+        raw = name.encode()
+        return raw + _after_name(size, length, sum(raw), _FILE)
     entry = b" path=%b\n" % name.encode()
     # An entry starts with its own length, digits included.
     length = len(entry) + len(str(len(entry) + len(str(len(entry)))))

@@ -10,7 +10,8 @@ from tarlake.manifests.model import Sequence, Shard
 from tarlake.manifests.schema import Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.writers.journal import Finished
-from tarlake.writers.records import check_exact, check_same_sequence
+from tarlake.writers.metadata import check_exact
+from tarlake.writers.records import check_same_sequence
 
 
 class Assembly:

@@ -31,7 +31,7 @@ class Packer:
         if isinstance(key, str):
             if type(key) is not str:
                 key = plain_text(key)
-            if key in self.open_shard.index.keys:
+            if key in self.open_shard.keys:
                 raise InputError(f"The key {key!r} was written already. Give each record its own key.")
         record = self.intake.accept(key, fields, meta, sequence)
         try:
@@ -50,7 +50,7 @@ class Packer:
             self.skipped[str(reason).encode(errors="backslashreplace").decode()] += number
 
     def finish(self) -> None:
-        if self.open_shard.index.rows:
+        if self.open_shard.keys:
             self.shards.append(self.open_shard.finish(self.intake.schema))
 
     def discard(self) -> None:

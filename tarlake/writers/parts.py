@@ -78,7 +78,7 @@ class Recipe:
             intake.schema,
             {name: moments.stored() for name, moments in packer.moments.items()},
             dict(packer.skipped),
-            sorted(intake.huge_columns),
+            sorted(intake.metadata.huge_columns),
             intake.first_sequence,
             intake.sequence,
             results,

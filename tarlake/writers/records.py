@@ -1,28 +1,26 @@
 """Checks and encodes the arguments of `Writer.write`, and learns the schema from them."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from enum import Enum
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 
 from tarlake.errors import InputError
 from tarlake.manifests.model import Sequence
-from tarlake.manifests.schema import Column, ColumnType, Field, MetaValue, Schema, name_clash
+from tarlake.manifests.schema import Field, MetaValue, Schema, name_clash
 from tarlake.shards import codecs, names, npy, tar
 from tarlake.shards.codecs import Encoded
+from tarlake.writers.metadata import Metadata, check_exact, columns_of, huge_in, plain_metadata, valid_text
 
-_COLUMN_TYPES: dict[type, ColumnType] = {bool: "bool", int: "int64", float: "float64", str: "text"}
-_EXACT_IN_FLOAT = 2**53
+_NOTHING = object()
 _REMEMBERED_FORMS = 10_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Slot:
-    """How one of a record's fields is stored."""
+    """How one of a record's fields is stored, and the `forms` of it that the schema is known to cover."""
 
     label: str  # as in the arguments of `Writer.write`
     name: str
@@ -30,11 +28,18 @@ class Slot:
     codec: str
     timed: bool
     encode: Callable[[Any], Encoded]
+    forms: set[tuple[Any, ...]] = field(default_factory=set)
+    free_axes: int = 0  # 1 once the first axis is known to vary
+    last_dtype: Any = _NOTHING
+    last_shape: Any = _NOTHING
+
+
+_Member: TypeAlias = tuple[Slot, bytes, Encoded, int]  # with its tar header and its payload's size
 
 
 class Record(msgspec.Struct, gc=False):
     key: str
-    members: list[tuple[Slot, bytes, Encoded, int]]  # each with its tar header and its payload's size
+    members: list[_Member]
     size: int  # the bytes that it takes in a tar
     rows: int
     metadata: dict[str, MetaValue] | None
@@ -56,25 +61,22 @@ class Intake:
         measured: Collection[str],
         check_first: Callable[[Sequence | None], None] | None = None,
     ) -> None:
-        self.schema = Schema()
+        self.schema, self.measured = Schema(), measured
         self.sequence: Sequence | None = None
         self.first_sequence: Sequence | None = None
-        self._check_first: Callable[[Sequence | None], None] | None = check_first or (lambda first: None)
-        self._base, self._timed, self.measured = base, timed, measured
+        self._base, self._timed, self._check_first = base, timed, check_first
         self._layouts: dict[tuple[str, ...], tuple[tuple[Slot, ...], int]] = {}
-        # The forms (names, dtypes and shapes) that the schema is known to cover already.
-        self._forms: set[tuple[Any, ...]] = set()
-        self.huge_columns: set[str] = set()
+        self.metadata = Metadata()
 
     def accept(self, key: str, fields: Mapping[str, Any], meta: Any, sequence: Any) -> Record:
+        """This runs for every record, so it does no more for a usual one than to see that it is usual."""
         if type(fields) is not dict and not isinstance(fields, Mapping):
             raise InputError(f"The fields of {key!r} must be a dict, such as {{'image.npy': array}}.")
         labels = tuple(fields)
         slots, longest = self._layouts.get(labels) or self._lay_out(labels)
         names.check_key(key, longest)
         try:
-            members, total, rows = [], 0, None
-            form: tuple[Any, ...] = (labels,)
+            members, total, rows, is_new = [], 0, None, False
             for slot in slots:
                 try:
                     payload = slot.encode(fields[slot.label])
@@ -85,23 +87,19 @@ class Intake:
                     raise InputError(f"The field {slot.name!r} is 8 GB or more. Split it over a sequence.")
                 if slot.timed:
                     rows = _rows(slot, payload, rows)
+                if payload.shape != slot.last_shape or payload.dtype is not slot.last_dtype:
+                    is_new |= _form(slot, payload) not in slot.forms
                 header = tar.header(f"{key}.{slot.extension}", size)
                 members.append((slot, header, payload, size))
                 total += len(header) + size + -size % tar.BLOCK
-                form += (payload.dtype, payload.shape)
-            metadata = None
-            if meta is not None:
-                metadata, meta_form = _plain_metadata(meta)
-                form += meta_form
+            metadata = None if meta is None else self.metadata.known(meta)
+            if metadata is None and (meta is not None or not self.metadata.may_be_absent):
+                metadata, is_new = plain_metadata({} if meta is None else meta), True
             belongs = None if sequence is None else self._sequence(sequence, slots, metadata or {})
-            if self._check_first is not None:
-                self._check_first(belongs)
-            if form not in self._forms:
-                self._learn(form, [(slot, payload) for slot, _, payload, _ in members], metadata or {})
+            if is_new:
+                self._learn(slots, [payload for _, _, payload, _ in members], metadata or {}, belongs)
         except InputError as error:
             raise InputError(f"Cannot write the record {key!r}. {error}") from None
-        if self._check_first is not None:
-            self.first_sequence, self._check_first = belongs, None
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
         return Record(key, members, total, rows or 0, metadata, belongs, continues)
@@ -117,10 +115,10 @@ class Intake:
             timed = name in self._timed or (name in self._base and self._base[name].timed)
             codec = codecs.codec_of(extension, timed)
             slots[name] = Slot(label, name, extension, codec, timed, codecs.encoder(extension, codec))
-        layout = tuple(slots.values()), max(len(slot.extension.encode()) for slot in slots.values())
+        longest = max(len(slot.extension.encode()) for slot in slots.values())
         if len(self._layouts) >= _REMEMBERED_FORMS:
             self._layouts.clear()
-        self._layouts[labels] = layout
+        layout = self._layouts[labels] = tuple(slots.values()), longest
         return layout
 
     def _sequence(self, name: Any, slots: tuple[Slot, ...], metadata: dict[str, MetaValue]) -> Sequence:
@@ -129,7 +127,7 @@ class Intake:
         values: dict[str, MetaValue] = {
             column: value for column, value in metadata.items() if value is not None
         }
-        text = _text(name, "Its sequence") if isinstance(name, str) else str(int(name))
+        text = valid_text(name, "Its sequence") if isinstance(name, str) else str(int(name))
         new = Sequence(text, tuple(sorted(slot.name for slot in slots)), values)
         old = self.sequence
         if old is None or old.name != new.name:
@@ -138,24 +136,42 @@ class Intake:
         return old
 
     def _learn(
-        self, form: tuple[Any, ...], payloads: list[tuple[Slot, Encoded]], meta: dict[str, MetaValue]
+        self,
+        slots: tuple[Slot, ...],
+        payloads: list[Encoded],
+        meta: dict[str, MetaValue],
+        belongs: Sequence | None,
     ) -> None:
+        """Widen the schema to cover a record, or refuse it."""
+        if (is_first := not self.schema) and self._check_first is not None:
+            self._check_first(belongs)
         fields = {}
-        for slot, payload in payloads:
+        for slot, payload in zip(slots, payloads):
             dtype = None if payload.dtype is None else npy.dtype_name(payload.dtype)
             fields[slot.name] = Field(slot.extension, slot.codec, dtype, payload.shape, slot.timed)
-        columns = {name: _column(value) for name, value in meta.items()}
-        schema = self.schema.followed_by(Schema(fields, columns), may_widen=True)
+        schema = self.schema.followed_by(Schema(fields, columns_of(meta)), may_widen=True)
         whole = self._base.followed_by(schema)
-        huge = self.huge_columns | {name for name, value in meta.items() if _is_huge(value)}
-        check_exact(whole, huge)
-        for slot, payload in payloads:
+        check_exact(whole, {*self.metadata.huge_columns, *huge_in(meta)})
+        for slot, payload in zip(slots, payloads):
             if slot.name in self.measured:
                 _check_measurable(slot.name, whole[slot.name], payload)
-        if len(self._forms) >= _REMEMBERED_FORMS:
-            self._forms.clear()
-        self._forms.add(form)
-        self.schema, self.huge_columns = schema, huge
+
+        for slot, payload in zip(slots, payloads):
+            free_axes = int((schema[slot.name].shape or ())[:1] == (None,))
+            if free_axes != slot.free_axes or len(slot.forms) >= _REMEMBERED_FORMS:
+                slot.forms.clear()
+            slot.free_axes, slot.last_dtype, slot.last_shape = free_axes, payload.dtype, payload.shape
+            slot.forms.add(_form(slot, payload))
+        self.metadata.remember(meta)
+        self.schema = schema
+        if is_first:
+            self.first_sequence = belongs
+
+
+def _form(slot: Slot, payload: Encoded) -> tuple[Any, ...]:
+    """All of a payload that the schema depends on."""
+    shape = payload.shape or ()
+    return payload.dtype, len(shape), shape[slot.free_axes :]
 
 
 def check_same_sequence(old: Sequence, new: Sequence) -> None:
@@ -170,14 +186,6 @@ def check_same_sequence(old: Sequence, new: Sequence) -> None:
             raise InputError(
                 f"Its metadata {column!r} is {now!r}, but {before!r} in the sequence {old.name!r}. "
                 "A sequence has constant metadata: store what changes as a field."
-            )
-
-
-def check_exact(schema: Schema, huge_columns: Collection[str]) -> None:
-    for name in huge_columns:
-        if schema.metadata[name].type == "float64":
-            raise InputError(
-                f"The metadata {name!r} mixes floats with integers too large for float64. Use one type."
             )
 
 
@@ -200,60 +208,3 @@ def _check_measurable(name: str, field: Field, payload: Encoded) -> None:
             f"The field {name!r} cannot have statistics, which need an '.npy' of real numbers whose last "
             "axis has a fixed size. Take it out of `stats`."
         )
-
-
-def _plain_metadata(meta: Any) -> tuple[dict[str, MetaValue], tuple[Any, ...]]:
-    """A copy with Python's own scalars, and all of it that the schema depends on."""
-    if type(meta) is not dict and not isinstance(meta, Mapping):
-        raise InputError("Its metadata must be a dict, such as {'label': 3}.")
-    plain = {}
-    form: tuple[Any, ...] = ()
-    for label, given in meta.items():
-        name = _column_name(label)
-        value = given if given is None or type(given) in _COLUMN_TYPES else _scalar(given)
-        if isinstance(value, str):
-            value = _text(value, f"The metadata {name!r}")
-        elif value is not None and (type(value) not in _COLUMN_TYPES or _is_huge(value, 2**63)):
-            raise InputError(
-                f"The metadata {name!r} is {given!r:.80}, but metadata is a bool, a 64-bit integer, a float, "
-                "text or None. Convert it, or store it as a field."
-            )
-        plain[name] = value
-        form += (name, type(value), _is_huge(value))
-    return plain, form
-
-
-def _scalar(given: Any) -> Any:
-    """The value in an enum, or in a scalar of NumPy or torch. Anything else comes back as it is."""
-    if isinstance(given, Enum):
-        return given.value
-    # `item` would turn a time into a count of unknown units, and a masked value into 0.
-    if isinstance(given, np.ndarray | np.generic) and (given.dtype.kind in "mM" or np.ma.is_masked(given)):
-        return given
-    return given.item() if getattr(given, "ndim", None) == 0 else given
-
-
-def _is_huge(value: MetaValue, limit: int = _EXACT_IN_FLOAT) -> bool:
-    return type(value) is int and not -limit <= value < limit
-
-
-def _text(value: str, what: str) -> str:
-    try:
-        value.isascii() or value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"{what} is not valid Unicode ({error.reason}). Repair the text.") from None
-    return names.plain_text(value)
-
-
-@lru_cache(maxsize=1024)
-def _column_name(name: object) -> str:
-    if not isinstance(name, str) or not name or name in ("key", "sequence") or name.startswith("__"):
-        raise InputError(
-            f"{name!r} cannot name metadata: 'key', 'sequence' and names that start with '__' are reserved. "
-            "Choose other text."
-        )
-    return _text(name, "The name of its metadata")
-
-
-def _column(value: MetaValue) -> Column:
-    return Column("null", True) if value is None else Column(_COLUMN_TYPES[type(value)])

@@ -51,3 +51,20 @@ def test_a_changed_byte_anywhere_that_is_read_is_noticed(folder, tmp_path):
     path.unlink()
     with pytest.raises(DamageError, match=f"{path.name} is missing"):
         opened(tmp_path)
+
+
+def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("tarlake.writers.shard.GROUP_RECORDS", 3)
+    metadata = [{"v": 1, "early": "é"}] * 4 + [None] * 3 + [{"v": 0.5, "late": True}] * 3
+    with Writer(tmp_path) as writer:
+        for number, meta in enumerate(metadata):
+            fields = {"txt": "a"} if number < 7 else {"x.npy": np.arange(number)}
+            writer.write(str(number), fields, meta, sequence="s" if 1 <= number < 4 else None)
+    (shard,) = stored.manifest(tmp_path)["shards"]
+    columns = stored.index(tmp_path, shard).to_pydict()
+    for name in ("v", "early", "late"):
+        assert columns[name] == [(meta or {}).get(name) for meta in metadata]
+    assert columns["__sequence"] == [0, 1, 1, 1, *range(2, 8)]
+    assert columns["__shape.x"] == [[]] * 7 + [[7], [8], [9]]
+    assert [offset == -1 for offset in columns["__offset.txt"]] == [False] * 7 + [True] * 3
+    assert (shard["sequences"], shard["head_records"], len(opened(tmp_path).groups)) == (8, 1, 4)
