@@ -17,7 +17,7 @@ demo: $(VENV)/installed-base
 test: $(VENV)/installed-dev
 	scripts/with-minio $(VENV)/minio $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-bench: $(VENV)/installed-dev
+bench: $(VENV)/installed-bench
 	scripts/with-minio $(VENV)/minio $(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/installed-dev
@@ -40,3 +40,10 @@ $(VENV)/installed-dev: pyproject.toml $(VENV)/installed-torch
 	$(INSTALL) --editable ".[dev]"
 	$(INSTALL) --no-deps the_well
 	touch $(VENV)/installed-base $@
+
+# Two peers come without their dependencies: torchvision would replace this torch, and their pins much else.
+$(VENV)/installed-bench: $(VENV)/installed-dev
+	$(INSTALL) megatron-energon rust-pgn-reader-python-binding
+	$(INSTALL) --no-deps litdata mosaicml-streaming
+	$(INSTALL) brotli catalogue lightning-utilities obstore python-snappy tifffile zstd
+	touch $@

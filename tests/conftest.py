@@ -12,6 +12,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 s3.isolate()
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # on a busy machine torch's threads mostly spin
 for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TARLAKE_CACHE_SIZE"):
     os.environ.pop(name, None)
 

@@ -3,6 +3,7 @@
 import mmap
 import os
 import resource
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
@@ -10,6 +11,7 @@ from typing import NamedTuple, Protocol
 from xxhash import xxh3_64
 
 from tarlake.hashing import Words
+from tarlake.readers.buffers import Buffers
 from tarlake.shards.checksums import PIECE, checksum
 
 _LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
@@ -82,12 +84,13 @@ class Files:
 
     def __init__(self, supply: Supply) -> None:
         self.opening = -1  # the range that was last asked for
+        self.buffers: defaultdict[str, Buffers] = defaultdict(Buffers)  # by field
         self._supply = supply
         self._ranges: list[Range] = []
         self._open: dict[int, Opened] = {}
         self._views = _Lazy(lambda number: self._file(number).view())
         self._most_open = _MOST_OPEN
-        self._scratch = memoryview(bytearray(2 * PIECE))
+        self._scratch, self._hasher = memoryview(bytearray(2 * PIECE)), xxh3_64()
 
     def use(self, ranges: list[Range]) -> None:
         """Keep those of the ranges that are open, and close the rest."""
@@ -115,23 +118,22 @@ class Files:
         failures: list[int] = []
         while True:
             try:
-                return self._copy(zip(*reads), checksums, out)
+                return self._copy(zip(*reads), checksums.data, out)
             except Unreadable as error:
                 failures.append(number := error.args[0])
                 if not self._supply.forget(self._ranges[number]) or failures.count(number) > _REFETCHES:
                     raise
                 self._close(number)
 
-    def _copy(self, reads: Iterable[tuple[int, ...]], checksums: Words, out: memoryview) -> None:
+    def _copy(self, reads: Iterable[tuple[int, ...]], checksums: memoryview, out: memoryview) -> None:
         views, files = self._views, self._open
         for number, start, stop, at, first, last, piece, expected in reads:
             if last - first <= _SMALL_PIECE:
                 view = views[number]
                 if checksum(view[first:last]) != expected:
                     raise self._unreadable(number, start, last)
-            elif stop - start >= _LARGE_READ and self._file(number).descriptor is not None:
-                found = self._read(files[number], first, start, last, out[at : at + stop - start])
-                if not found or found != checksums[piece : piece + len(found)].tolist():
+            elif stop - start >= _LARGE_READ and (file := files.get(number) or self._file(number)).descriptor:
+                if not self._read(file, first, start, last, out[at : at + stop - start], checksums, piece):
                     raise self._unreadable(number, start, last)
                 continue
             else:
@@ -145,23 +147,39 @@ class Files:
                     files[number].verified[first] = last
             out[at : at + stop - start] = view[start:stop]
 
-    def _read(self, file: Opened, first: int, start: int, last: int, out: memoryview) -> list[int]:
-        """Read straight into `out`, and the rest of its pieces beside it. Gives their checksums, or []."""
-        lead = self._scratch[: start - first]
-        tail = self._scratch[PIECE : PIECE + last - start - len(out)]
-        buffers, offset = [lead, out, tail], first + file.shift
-        while (count := os.preadv(file.descriptor or 0, buffers, offset)) < last + file.shift - offset:
+    def _read(
+        self,
+        file: Opened,
+        first: int,
+        start: int,
+        last: int,
+        out: memoryview,
+        checksums: memoryview,
+        piece: int,
+    ) -> bool:
+        """Read straight into `out`, and the rest of its pieces beside it. Gives whether they are sound."""
+        size, hasher = len(out), self._hasher
+        lead, tail = self._scratch[: start - first], self._scratch[PIECE : PIECE + last - start - size]
+        buffers, offset, end = [lead, out, tail], first + file.shift, last + file.shift
+        while (count := os.preadv(file.descriptor or 0, buffers, offset)) < end - offset:
             if not count:
-                return []
+                return False
             offset += count
             for at, buffer in enumerate(buffers):
                 buffers[at], count = buffer[count:], max(count - len(buffer), 0)
-        head = PIECE - len(lead)
-        if head >= len(out):
-            return [_joined(lead, out, tail)]
-        inner = range(head, len(out) - PIECE, PIECE)
-        middle = [checksum(out[at : at + PIECE]) for at in inner]
-        return [_joined(lead, out[:head]), *middle, _joined(out[head + len(inner) * PIECE :], tail)]
+        at = 0
+        hasher.reset()
+        hasher.update(lead)
+        for edge in range(PIECE - (start - first), size, PIECE):
+            hasher.update(out[at:edge])
+            if hasher.intdigest() != checksums[piece]:
+                return False
+            hasher.reset()
+            at, piece = edge, piece + 1
+        hasher.update(out[at:])
+        if tail:
+            hasher.update(tail)
+        return hasher.intdigest() == checksums[piece]
 
     def _file(self, number: int) -> Opened:
         if (file := self._open.get(number)) is None:
@@ -178,13 +196,6 @@ class Files:
     def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
         is_cut = self._open[number].size < last
         return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
-
-
-def _joined(*parts: memoryview) -> int:
-    hasher = xxh3_64()
-    for part in parts:
-        hasher.update(part)
-    return hasher.intdigest()
 
 
 def _room_for(files: int) -> int:

@@ -72,7 +72,7 @@ class Plan:
         values = {}
         for field in self._fields:
             placement, first, stop = field.placement, field.bounds[step], field.bounds[step + 1]
-            data = (np.zeros if placement.has_gaps else np.empty)(placement.sizes[step], np.uint8)
+            data = files.buffers[field.name].take(placement.sizes[step], placement.has_gaps)
             try:
                 files.copy([column[first:stop] for column in field.lists], field.checksums, data.data)
                 values[field.name] = placement.finish(step, data)

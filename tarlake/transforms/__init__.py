@@ -4,8 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tarlake.transforms.actions import ComposeFields, PadStateAndAction
+    from tarlake.transforms.chess import ChessSequence, LegalMask
     from tarlake.transforms.config import from_config
+    from tarlake.transforms.fast import DropFastActionSupervision, FastActionEncode
+    from tarlake.transforms.fast_tokenizer import FastTokenizer
+    from tarlake.transforms.features import FeatureMask
+    from tarlake.transforms.images import DecodeImage
+    from tarlake.transforms.legal_masks import LegalMaskBuilder, LegalMaskCollate
+    from tarlake.transforms.normalize import Normalize
+    from tarlake.transforms.patches import PatchMask
     from tarlake.transforms.text import NextToken
+    from tarlake.transforms.well import ChannelsFirst, WellSteps, channel_info
 
 __all__ = [
     "ChannelsFirst",

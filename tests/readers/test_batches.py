@@ -94,6 +94,19 @@ def test_arrays_that_vary_past_their_first_axis_come_as_a_list(tmp_path):
         assert isinstance(next(iter(stream))["x"], list)
 
 
+def test_memory_is_used_again_only_when_nothing_refers_to_it(tmp_path):
+    with tarlake.Writer(tmp_path / "data") as writer:
+        for number in range(120):
+            writer.write(f"r{number}", {"x.npy": np.full(100_000 + number % 7, number + 1, np.uint8)})
+    kept, addresses = [], set()
+    for step, batch in enumerate(tarlake.open(tmp_path / "data").stream(3, shuffle=False)):
+        assert batch["x"].count_nonzero(1).tolist() == batch["x_length"].tolist()
+        addresses.add(batch["x"].data_ptr())
+        kept += [(step, batch["x"][1, 5:9]), (step, batch["x"].numpy()[1, :4])][step % 8 :][:1]
+    assert [view.tolist() for _, view in kept] == [[3 * step + 2] * 4 for step, _ in kept]
+    assert len(kept) < len(addresses) < 40
+
+
 def test_a_batch_owns_its_memory(tmp_path):
     data = write_numbers(tmp_path / "data", 50)
     expected, seen = plain(data.stream(4)), []

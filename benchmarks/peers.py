@@ -1,0 +1,121 @@
+"""How each other loader writes the samples and reads one shuffled epoch of them as batches of tensors."""
+
+import contextlib
+import importlib.util
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import samples
+from benchmarks.samples import BATCH, SHARD_BYTES, Samples
+
+Epoch = Callable[[], int]  # gives the number of samples that it read
+
+os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
+
+
+def installed() -> dict[str, Callable[[Samples, Path], list[Epoch]]]:
+    """For each peer, a function that writes the samples into a folder and gives its settings worth trying."""
+    peers = {
+        ("webdataset", "webdataset"): _webdataset,
+        ("litdata", "litdata"): _litdata,
+        ("Energon", "megatron"): _energon,
+        ("streaming", "streaming"): _streaming,
+    }
+    if absent := [name for name, module in peers if not importlib.util.find_spec(module)]:
+        print(f"\nNot installed, and left out: {', '.join(absent)}. `make bench` installs every peer.")
+    return {name: peer for (name, _), peer in peers.items() if name not in absent}
+
+
+def _webdataset(size: Samples, folder: Path) -> list[Epoch]:
+    samples.write_webdataset(size(), folder)
+    return [partial(samples.read_webdataset, sorted(map(str, folder.iterdir())))]
+
+
+def _litdata(size: Samples, folder: Path) -> list[Epoch]:
+    import litdata
+    from litdata.streaming import Cache
+
+    cache = Cache(str(folder), chunk_bytes=SHARD_BYTES)
+    for number, (_, array) in enumerate(size()):
+        cache[number] = {"x": array}
+    cache.done()
+    cache.merge()
+
+    def read(batch_decode: int | str) -> int:
+        data = litdata.StreamingDataset(str(folder), shuffle=True, batch_decode=batch_decode)
+        return _batched(sample["x"] for sample in data)
+
+    return [partial(read, "auto"), partial(read, 0)]
+
+
+def _energon(size: Samples, folder: Path) -> list[Epoch]:
+    from megatron import energon
+    from megatron.energon.flavors import BaseWebdatasetFactory
+
+    samples.write_webdataset(size(), folder)
+    names = sorted(path.name for path in folder.iterdir())
+    with _quiet():
+        BaseWebdatasetFactory.prepare_dataset(folder, names, split_parts_ratio=[("train", 1.0)], workers=1)
+    description = "__module__: megatron.energon\n__class__: CrudeWebdataset\n"
+    (folder / ".nv-meta/dataset.yaml").write_text(description)
+
+    @energon.stateless
+    def cook(sample: dict[str, Any]) -> Any:
+        return energon.ImageSample(**energon.basic_sample_keys(sample), image=sample["x.npy"])
+
+    class Encoder(energon.TaskEncoder):
+        cookers = (energon.Cooker(cook),)
+
+    def read() -> int:
+        options = {"batch_size": None, "shuffle_buffer_size": 1000, "max_samples_per_sequence": None}
+        config = energon.WorkerConfig(rank=0, world_size=1, num_workers=0)
+        with _quiet():
+            data = energon.get_train_dataset(
+                folder, worker_config=config, task_encoder=Encoder(), repeat=False, **options
+            )
+            return _batched(sample.image for sample in energon.get_loader(data))
+
+    return [read]
+
+
+def _streaming(size: Samples, folder: Path) -> list[Epoch]:
+    # Its ready-made vision datasets, which are not used here, import torchvision.
+    sys.modules.setdefault("streaming.vision", ModuleType("streaming.vision"))
+    import streaming
+
+    logging.getLogger("streaming").setLevel(logging.ERROR)
+    column = f"ndarray:{size.dtype}:{','.join(map(str, size.shape))}"
+    with streaming.MDSWriter(out=str(folder), columns={"x": column}, size_limit=SHARD_BYTES) as writer:
+        for _, array in size():
+            writer.write({"x": array})
+
+    def read() -> int:
+        data = streaming.StreamingDataset(local=str(folder), shuffle=True, batch_size=BATCH)
+        return _batched(sample["x"] for sample in data)
+
+    return [read]
+
+
+def _batched(arrays: Iterator[np.ndarray]) -> int:
+    """One `stack` a batch, which is faster than the collation of torch's `DataLoader`."""
+    count = 0
+    while batch := [array for _, array in zip(range(BATCH), arrays)]:
+        count += len(torch.from_numpy(np.stack(batch)))
+    return count
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        yield
