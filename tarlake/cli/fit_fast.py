@@ -47,7 +47,8 @@ def fit_fast(
     usable = [name for name, entry in data.schema.items() if entry.timed and len(entry.shape or ()) <= 2]
     if unusable := [name for name in fields if name not in usable]:
         raise InputError(f"{data.url} has no action {listing(unusable)}. Use --field with {listing(usable)}.")
-    steps = [T.Normalize(fields, normalize.value, stats=data.stats)] if normalize != Method.none else []
+    method: Any = normalize.value
+    steps: list[Any] = [] if normalize == Method.none else [T.Normalize(fields, method, stats=data.stats)]
     steps.append(T.ComposeFields({"action": fields}))
     windows = data.select(fields).windows(horizon, pad=True)
     places = np.linspace(0, len(windows) - 1, min(most, len(windows))).round().astype(int).tolist()

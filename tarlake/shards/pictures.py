@@ -13,6 +13,7 @@ from tarlake.shards import npy
 FORMATS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG"}
 
 _JPEG_QUALITY = 95
+_PNG_LEVEL = 3  # on camera frames, as small as the default in half the time
 # Decoding is slow, so only a frame that does not end as its format should is tried.
 _ENDINGS, _TRAILER_BYTES = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}, 8
 _PIXELS = {  # Pillow's mode: the dtype, and the axes after height and width
@@ -41,7 +42,7 @@ def encode(picture: Any, suffix: str) -> bytes:
             )
         picture = image.fromarray(array)
     try:
-        picture.save(file, FORMATS[suffix], quality=_JPEG_QUALITY)
+        picture.save(file, FORMATS[suffix], quality=_JPEG_QUALITY, compress_level=_PNG_LEVEL)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot be stored as {FORMATS[suffix]} ({error}). Use '.png' or '.npy'") from None
     return file.getvalue()

@@ -129,10 +129,8 @@ class EpisodeConverter:
             table = pa.concat_tables(pieces, promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"The files of {_name(episode)} disagree ({error}). Repair them.") from None
-        for name in _ORDER_COLUMNS:
-            if name in table.column_names and len(order := _numbers(table, name, episode).ravel()) == len(
-                table
-            ):
+        for name in filter(table.column_names.__contains__, _ORDER_COLUMNS):
+            if len(order := _numbers(table, name, episode).ravel()) == len(table):
                 if len(np.unique(order)) == len(order):
                     return table if (order[1:] > order[:-1]).all() else table.take(order.argsort())
                 if len(episode.runs) > 1:

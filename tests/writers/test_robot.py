@@ -104,7 +104,7 @@ def test_real_cameras_agree_with_their_videos(shared, tmp_path, name, number, ca
         {},
         {"options": {"x264-params": "open-gop=1:bframes=3:b-adapt=0:scenecut=0"}},
         {"codec": "mpeg4", "options": {"bf": "2"}},
-        {"codec": "libvpx-vp9"},
+        {"codec": "libsvtav1", "options": {"g": "2", "preset": "12"}},
     ],
 )
 def test_v3_episodes_share_videos_and_lie_in_several_data_files(tmp_path, filming):
