@@ -9,7 +9,21 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tarlake.cli import adopt, bench, demo, examples, gc, history, info, ls, query, urls, verify, write
+from tarlake.cli import (
+    adopt,
+    bench,
+    demo,
+    examples,
+    fit_fast,
+    gc,
+    history,
+    info,
+    ls,
+    query,
+    urls,
+    verify,
+    write,
+)
 from tarlake.cli.output import BAD_INPUT, DAMAGE, complain
 from tarlake.errors import DamageError, TarlakeError
 from tarlake.release import RELEASE
@@ -67,6 +81,7 @@ app.command()(verify.verify)
 app.command()(gc.gc)
 app.command()(urls.urls)
 app.command()(bench.bench)
+app.command("fit-fast")(fit_fast.fit_fast)
 examples.attach(app)
 examples.attach(write.app, "write ")
 
