@@ -1,5 +1,6 @@
 """The tags that matter, and what their values mean."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ NAMES = (
     "FEN",
 )
 
+_REMEMBERED_VALUES, _REMEMBERED_BYTES = 10_000, 100
 _STANDARD = {"", "standard", "chess", "classical", "normal", "from position", "fromposition"}
 _START = re.compile(r"rnbqkbnr/p{8}/8/8/8/8/P{8}/RNBQKBNR\s+w\s+(KQkq|HAha|AHah)(\s+-(\s.*)?)?")
 _RATING = re.compile(r"[0-9]{1,9}(?=(\.0*)?\Z)")  # a table with gaps may hold ratings as floats
@@ -34,8 +36,6 @@ def text(value: bytes) -> str | None:
 
 
 def rating(value: bytes) -> int | None:
-    if value.isdigit() and len(value) < 10:
-        return int(value)
     found = _RATING.match(text(value) or "")
     return int(found[0]) if found else None
 
@@ -50,6 +50,22 @@ def is_setup(value: bytes) -> bool:
     return fen is not None and not _START.fullmatch(fen)
 
 
+class _Memo(dict[bytes, Any]):
+    def __init__(self, meaning: Callable[[bytes], Any]) -> None:
+        self._meaning = meaning
+
+    def __missing__(self, value: bytes) -> Any:
+        found = self._meaning(value)
+        if len(self) >= _REMEMBERED_VALUES:
+            self.clear()
+        if len(value) <= _REMEMBERED_BYTES:
+            self[value] = found
+        return found
+
+
+_memo_of = functools.cache(_Memo)
+
+
 def each(meaning: Callable[[bytes], Any], values: list[bytes]) -> list[Any]:
-    """The meaning of every value. Few are distinct, and each of those is worked out once."""
-    return list(map({value: meaning(value) for value in set(values)}.__getitem__, values))
+    """The meaning of every value. Few are distinct, so most are just looked up."""
+    return list(map(_memo_of(meaning).__getitem__, values))

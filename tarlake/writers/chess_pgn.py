@@ -19,6 +19,7 @@ MAX_GAME = 16 << 20
 
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _PACKED = {b"PK\x03\x04": "a zip archive", b"7z\xbc\xaf": "a 7z archive", b"PAR1": "compressed Parquet"}
+_HEAD = 128 << 10
 _MAGIC_BYTES = 16
 _TAR_MAGIC = slice(257, 262)
 # A tag, or a first move that follows its number or begins a line.
@@ -52,8 +53,8 @@ class PgnUnit:
 
 
 def check(source: Source) -> None:
-    """Refuse a file whose first megabyte shows no game."""
-    with closing(compression.blocks(source)) as blocks:
+    """Refuse a file whose beginning shows no game."""
+    with closing(compression.blocks(source, size=_HEAD)) as blocks:
         head = next(_text(source, blocks)[0], b"")
     kinds = [kind for magic, kind in _PACKED.items() if head.startswith(magic)]
     if kinds or head[_TAR_MAGIC] == b"ustar":

@@ -67,15 +67,15 @@ def compression_of(head: bytes) -> str | None:
 
 
 def blocks(
-    source: Source, on_read: Callable[[int], None] = lambda size: None
+    source: Source, on_read: Callable[[int], None] = lambda size: None, size: int | None = None
 ) -> Generator[bytes, None, None]:
-    """The content in blocks of `BLOCK` bytes, the last shorter. Cut or damaged data is an error."""
+    """The content in blocks of `size` or `BLOCK` bytes, the last shorter. Cut or damaged data is an error."""
     with source.open(on_read) as stored:
         kind = compression_of(stored.peek(_MAGIC_BYTES))
         done = 0
         try:
             with _OPENERS[kind](stored) if kind else stored as file:
-                while block := file.read(BLOCK):
+                while block := file.read(size or BLOCK):
                     done += len(block)
                     yield block
         except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
