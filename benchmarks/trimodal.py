@@ -77,7 +77,7 @@ def vision(folder: Path, rng: np.random.Generator) -> Iterator[Case]:
 
     windows = tarlake.open(folder / "vision").windows(TAKEN, stride=FRAMES)
     ours = windows.stream(BATCH, drop_last=True).map(T.PatchMask(PATCH))
-    yield Case("Vision: DataLoader", ours, loader(Masked(CLIPS, patches)), 4 * len(ours), 3)
+    yield Case("Vision: DataLoader", ours, loader(Masked(CLIPS, patches)), 2 * len(ours), 3)
 
 
 def audio(folder: Path, rng: np.random.Generator) -> Iterator[Case]:

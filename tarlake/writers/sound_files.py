@@ -14,13 +14,14 @@ from tarlake.extras import require
 from tarlake.writers.containers import check_whole
 from tarlake.writers.sources import Source
 
-SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".aif", ".aiff")
+SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 
 Samples: TypeAlias = NDArray[np.float32]
 
 _BLOCK_VALUES = 1 << 20
 _FILTER_REACH = 10  # `resample_poly` looks this many samples to each side, at the slower of the two rates
 _UNKNOWN_LENGTH = 2**63 - 1
+_MOST_HEADER_BYTES = 4096
 
 
 class Header(NamedTuple):
@@ -56,10 +57,13 @@ class _Guarded:
 def header(source: Source) -> Header:
     """Raises if the file is no sound, or if its container shows it to be cut."""
     with _opened(source) as sound:
-        if sound.frames == _UNKNOWN_LENGTH:
+        is_unfinished = not sound.frames and source.size > _MOST_HEADER_BYTES
+        # libsndfile would guess the length of such an mp3, and stop there.
+        is_guessed = sound.format == "MP3" and not _states_length(source)
+        if sound.frames == _UNKNOWN_LENGTH or is_unfinished or is_guessed:
             raise InputError(
-                f"{source} does not state its length, so it is cut or was written to a pipe. Copy or "
-                "encode it again."
+                f"{source} does not state its length, as when a recording is cut off or written to a pipe. "
+                "Convert it to wav or flac, with ffmpeg for one."
             )
         return Header(sound.samplerate, sound.channels, sound.frames)
 
@@ -105,6 +109,16 @@ def _opened(source: Source) -> Iterator[Any]:
         finally:
             if guarded.error is not None:
                 raise guarded.error
+
+
+def _states_length(mp3: Source) -> bool:
+    """Whether the first frame, which follows any ID3 tag, is a Xing or an Info header."""
+    with mp3.open() as file:
+        tag = file.read(10)
+        size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
+        file.seek(len(tag) + size if tag.startswith(b"ID3") else 0)
+        frame = file.read(64)
+    return b"Xing" in frame or b"Info" in frame
 
 
 def _blocks(source: Source, sound: Any) -> Iterator[Samples]:

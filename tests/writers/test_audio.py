@@ -86,7 +86,15 @@ def test_resampling_in_blocks_equals_resampling_the_whole(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize(
     ("kind", "subtype"),
-    [("WAV", "PCM_24"), ("WAVEX", "FLOAT"), ("RF64", None), ("FLAC", None), ("AIFF", None), ("OGG", None)],
+    [
+        ("WAV", "PCM_24"),
+        ("WAVEX", "FLOAT"),
+        ("RF64", None),
+        ("FLAC", None),
+        ("AIFF", None),
+        ("OGG", None),
+        ("MP3", None),
+    ],
 )
 def test_a_whole_file_is_read_and_one_cut_anywhere_is_refused(tmp_path, kind, subtype):
     source = tmp_path / "a.sound"
@@ -106,6 +114,24 @@ def test_a_wav_that_was_written_to_a_pipe_is_read_to_its_end(tmp_path):
     (tmp_path / "a.wav").write_bytes(data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:])
     write_audio(tmp_path / "a.wav", tmp_path / "data")
     np.testing.assert_array_equal(stored(tmp_path / "data")[0], scaled(tone(99)))
+
+
+def test_a_file_whose_length_would_be_a_guess_is_refused(tmp_path):
+    def mp3(name, **options):
+        with av.open(str(tmp_path / name), "w", options=options) as file:
+            stream = file.add_stream("mp3", rate=16_000, layout="mono")
+            frame = av.AudioFrame.from_ndarray(tone(20_000)[None], "s16", "mono")
+            frame.rate = 16_000
+            file.mux([*stream.encode(frame), *stream.encode()])
+        return tmp_path / name
+
+    write_audio(mp3("stated.mp3"), tmp_path / "whole")
+    assert info(tmp_path / "whole")["rows"] == 20_000
+    data = save_wave(tmp_path / "a.wav", tone(9000), 8000).read_bytes()
+    (tmp_path / "a.wav").write_bytes(data[:40] + bytes(4) + data[44:])
+    for source in (mp3("bare.mp3", write_xing="0"), tmp_path / "a.wav"):
+        with pytest.raises(InputError, match="does not state its length"):
+            write_audio(source, tmp_path / "data")
 
 
 def test_a_failed_read_is_not_taken_for_the_end_of_the_file(tmp_path, monkeypatch):
