@@ -72,8 +72,7 @@ def _writing(source: Path, place: Path) -> None:
                 seconds, partial(rust.parse_games_from_strings, games, num_threads=1)
             ),
             "python-chess, parsing alone": partial(seconds, parse),
-        },
-        rounds=3,
+        }
     )
     _compare(f"chess: reading {len(games):,} games", "Games a second", len(games), times)
 
