@@ -43,7 +43,7 @@ $(VENV)/installed-dev: pyproject.toml $(VENV)/installed-torch
 
 # Two peers come without their dependencies: torchvision would replace this torch, and their pins much else.
 $(VENV)/installed-bench: $(VENV)/installed-dev
-	$(INSTALL) megatron-energon rust-pgn-reader-python-binding
+	$(INSTALL) megatron-energon
 	$(INSTALL) --no-deps litdata mosaicml-streaming
 	$(INSTALL) brotli catalogue lightning-utilities obstore python-snappy tifffile zstd
 	touch $@

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,10 +55,14 @@ def read_tarlake(url: Path | str, **options: object) -> int:
     return sum(len(batch["x"]) for batch in tarlake.open(url, **options).stream(BATCH))
 
 
-def read_webdataset(shards: list[str]) -> int:
-    import torch
+def webdataset_samples(shards: list[str]) -> Any:
     import webdataset
 
-    pipeline = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
-    batches = pipeline.shuffle(1000).decode().to_tuple("x.npy").batched(BATCH)
+    return webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False)
+
+
+def read_webdataset(shards: list[str]) -> int:
+    import torch
+
+    batches = webdataset_samples(shards).shuffle(1000).decode().to_tuple("x.npy").batched(BATCH)
     return sum(len(torch.from_numpy(batch)) for (batch,) in batches)

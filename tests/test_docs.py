@@ -1,10 +1,14 @@
 import re
 
+import numpy as np
 import pytest
+import zstandard
 
+import tarlake
 from tests.support.docs import ROOT, run_page
+from tests.support.reading import write_numbers
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", "CONTRIBUTING.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 
 
 def test_the_readme_runs(tmp_path):
@@ -15,10 +19,56 @@ def test_the_readme_runs(tmp_path):
 
 @pytest.mark.parametrize(
     ("page", "variable"),
-    [("writing", "writer"), ("reading", "noisy"), ("distributed", "many"), ("writing-at-scale", "version")],
+    [
+        ("writing", "writer"),
+        ("reading", "noisy"),
+        ("distributed", "many"),
+        ("writing-at-scale", "version"),
+        ("python", "version"),
+    ],
 )
 def test_a_page_runs_to_its_end(page, variable, tmp_path):
     assert variable in run_page(f"docs/{page}.md", tmp_path)
+
+
+def test_the_modality_of_the_contributors_guide_works(tmp_path):
+    assert run_page("CONTRIBUTING.md", tmp_path)["batch"]["drift"].shape == (4, 3, 2)
+
+
+def test_the_page_on_text_runs(tmp_path, bucket):
+    for name in ("input.txt", "more.txt"):
+        (tmp_path / name).write_text("The heron crosses the lake at dawn. " * 5 * (1 + (name == "input.txt")))
+    (tmp_path / "dump").mkdir()
+    (tmp_path / "dump/a.jsonl.zst").write_bytes(zstandard.compress(b'{"content": "a heron"}'))
+    assert len(run_page("docs/text.md", tmp_path, {"s3://bucket": bucket})["data"].windows(1)) == 36 * 15
+    assert len(tarlake.open(f"{bucket}/web").windows(1)) == 4
+
+
+def test_the_page_on_the_command_line_runs(tmp_path, bucket, s3_server):
+    write_numbers(f"{bucket}/name", 3)
+    for _ in range(3):
+        write_numbers(tmp_path / "data", 3, mode="overwrite")
+    places = {"s3://bucket": bucket, "http://localhost:9000": s3_server.endpoint, "anon=true": "anon=false"}
+    run_page("docs/cli.md", tmp_path, places)
+    assert len(list(tmp_path.glob("data/shards/*"))) == 2
+
+
+def test_the_page_on_arrays_runs(tmp_path):
+    np.save(tmp_path / "features.npy", np.zeros((5, 3)))
+    np.save(tmp_path / "moving_mnist.npy", np.zeros((2, 6, 4, 4), np.uint8))
+    np.savez(tmp_path / "mnist.npz", x_train=np.zeros((7, 4)), y_train=np.zeros(7), x_test=np.zeros((1, 4)))
+    run_page("docs/arrays.md", tmp_path)
+    assert [len(tarlake.open(tmp_path / "data" / name)) for name in ("features", "clips", "train")] == [
+        5,
+        6,
+        7,
+    ]
+
+
+def test_the_reference_names_everything_that_is_exported():
+    page = (ROOT / "docs/python.md").read_text()
+    names = {*tarlake.__all__, *tarlake.transforms.__all__} - {"__version__"}
+    assert not [name for name in names if not re.search(rf"`(tarlake\.)?{name}\b", page)]
 
 
 @pytest.mark.parametrize("page", PAGES)

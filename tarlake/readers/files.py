@@ -6,12 +6,16 @@ import resource
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from itertools import repeat
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64
 
 from tarlake.hashing import Words
 from tarlake.readers.buffers import Buffers
+from tarlake.runs import Ints, grouped
 from tarlake.shards.checksums import PIECE, checksum
 
 _LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
@@ -114,7 +118,7 @@ class Files:
         self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply
 
     def copy(self, reads: list[list[int]], checksums: Words, out: memoryview) -> None:
-        """`reads` are the columns range, start, stop, place in `out`, first, last, piece and its checksum."""
+        """`reads` are the columns range, start, stop, place in `out`, first, last and piece."""
         failures: list[int] = []
         while True:
             try:
@@ -125,12 +129,39 @@ class Files:
                     raise
                 self._close(number)
 
+    def gather(self, reads: Ints, checksums: Words, out: NDArray[np.uint8]) -> None:
+        """As `copy`, for many small reads: those of the usual size whose pieces are checked move at once."""
+        numbers, starts, stops, places, firsts, lasts, pieces = reads
+        size = int((stops - starts).max())
+        for number, own in grouped(numbers):
+            sound = self._sound(number, firsts[own], lasts[own], checksums[pieces[own]])
+            ready = sound & (stops[own] - starts[own] == size)
+            if len(quick := own[ready]):
+                _runs(out, size)[places[quick]] = _runs(self._views[number], size)[starts[quick]]
+            if len(quick) < len(own):
+                self.copy(reads[:, own[~ready]].tolist(), checksums, out.data)
+
+    def _sound(self, number: int, firsts: Ints, lasts: Ints, expected: Words) -> NDArray[np.bool_]:
+        """Which of these pieces are known to be sound. Small ones are checked here."""
+        sound: NDArray[np.bool_]
+        if (size := int((lasts - firsts).max())) <= _SMALL_PIECE:
+            view = self._views[number]
+            pieces: Iterable[Any] = map(view.__getitem__, map(slice, firsts.tolist(), lasts.tolist()))
+            if (lasts - firsts).min() == size and lasts.max() <= len(view):
+                pieces = _runs(view, size)[firsts].tolist()  # a gather waits for many cache misses at once
+            sound = np.fromiter(map(checksum, pieces), np.uint64, len(firsts)) == expected
+        else:
+            distinct, which = np.unique(firsts, return_inverse=True)
+            known = map(self._file(number).verified.get, distinct.tolist(), repeat(0))
+            sound = np.fromiter(known, np.int64)[which] >= lasts
+        return sound
+
     def _copy(self, reads: Iterable[tuple[int, ...]], checksums: memoryview, out: memoryview) -> None:
         views, files = self._views, self._open
-        for number, start, stop, at, first, last, piece, expected in reads:
+        for number, start, stop, at, first, last, piece in reads:
             if last - first <= _SMALL_PIECE:
                 view = views[number]
-                if checksum(view[first:last]) != expected:
+                if checksum(view[first:last]) != checksums[piece]:
                     raise self._unreadable(number, start, last)
             elif stop - start >= _LARGE_READ and (file := files.get(number) or self._file(number)).descriptor:
                 if not self._read(file, first, start, last, out[at : at + stop - start], checksums, piece):
@@ -196,6 +227,11 @@ class Files:
     def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
         is_cut = self._open[number].size < last
         return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
+
+
+def _runs(data: Any, size: int) -> NDArray[np.void]:
+    """The `size` bytes from each offset, as one element."""
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 
 def _room_for(files: int) -> int:

@@ -1,19 +1,27 @@
 """A chunk of steps, planned at once and then read a step at a time."""
 
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import DamageError, MissingFileError
+from tarlake.errors import DamageError, MissingFileError, StorageError
 from tarlake.hashing import Words
 from tarlake.manifests import index, versions
 from tarlake.manifests.schema import LENGTH
-from tarlake.readers.columns import Chunk, Placement, Undecodable
+from tarlake.readers.columns import Bytes, Chunk, Placement, Undecodable
 from tarlake.readers.files import Files, Range, Unreadable
 from tarlake.readers.supply import Around, Extents, Shards
 from tarlake.runs import Ints, boundaries
 from tarlake.storage.failures import explain
+
+# Tiny reads cost more in Python than in bytes, so a chunk's are made at once, if there are enough of them.
+_TINY_READ, _GATHERED_BYTES = 4 << 10, 32 << 20
+_GATHERED_READS, _READS_A_RANGE = 2048, 32
 
 
 class Columns(NamedTuple):
@@ -23,12 +31,40 @@ class Columns(NamedTuple):
     absent: dict[str, NDArray[np.bool_]]
 
 
-class _FieldReads(NamedTuple):
+@dataclass
+class _FieldReads:
     name: str
     placement: Placement
     bounds: list[int]  # each step's first read
-    lists: list[list[int]]  # as `Files.copy` takes them
+    reads: Ints  # the columns that `Files.copy` takes
     checksums: Words
+    gathers: bool  # all steps are yet to be read at once
+    gathered: list[Bytes] | None = None
+
+    @cached_property
+    def lists(self) -> list[list[int]]:
+        lists: list[list[int]] = self.reads.tolist()
+        return lists
+
+    def bytes_of(self, step: int, files: Files) -> Bytes:
+        if self.gathers:
+            self.gathers = False
+            # A fault is met again below, at its own step.
+            with suppress(Unreadable, StorageError, OSError):
+                self.gathered = self._gather(files)
+        if self.gathered is not None:
+            return self.gathered[step].copy()
+        first, stop = self.bounds[step], self.bounds[step + 1]
+        data = files.buffers[self.name].take(self.placement.sizes[step], self.placement.has_gaps)
+        files.copy([column[first:stop] for column in self.lists], self.checksums, data.data)
+        return data
+
+    def _gather(self, files: Files) -> list[Bytes]:
+        edges, reads = boundaries(self.placement.sizes), self.reads.copy()
+        reads[3] += np.repeat(edges[:-1], np.diff(self.bounds))
+        data = files.buffers[self.name].take(int(edges[-1]), self.placement.has_gaps)
+        files.gather(reads, self.checksums, data)
+        return [data[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 class Plan:
@@ -59,23 +95,24 @@ class Plan:
             reads, base, checksums = placement.reads, bases[number], table.lists(index.CHECKSUMS + name)[0]
             columns = [number, reads.start - base, reads.stop - base, placement.places]
             columns += [reads.first - base, reads.last - base, reads.piece]
-            lists = [*(column.tolist() for column in columns), checksums[reads.piece].tolist()]
+            gathers = len(number) >= max(_GATHERED_READS, _READS_A_RANGE * len(self.ranges))
+            gathers = gathers and sum(placement.sizes) <= min(_GATHERED_BYTES, _TINY_READ * len(number))
             bounds = reads.example.searchsorted(chunk.bounds).tolist()
-            self._fields.append(_FieldReads(name, placement, bounds, lists, checksums))
+            self._fields.append(_FieldReads(name, placement, bounds, np.array(columns), checksums, gathers))
+        sizes = [[0] * (len(self._bounds) - 1), *(placement.sizes for placement in placements.values())]
+        self._sizes: list[int] = list(map(sum, zip(*sizes)))
 
     def size(self, step: int) -> int:
         """The bytes that a step reads."""
-        return sum(field.placement.sizes[step] for field in self._fields)
+        return self._sizes[step]
 
     def read(self, step: int, files: Files) -> Columns:
         """One step's columns, which share no memory with another's. `files` must be using `ranges`."""
         values = {}
         for field in self._fields:
-            placement, first, stop = field.placement, field.bounds[step], field.bounds[step + 1]
-            data = files.buffers[field.name].take(placement.sizes[step], placement.has_gaps)
+            first = field.bounds[step]
             try:
-                files.copy([column[first:stop] for column in field.lists], field.checksums, data.data)
-                values[field.name] = placement.finish(step, data)
+                values[field.name] = field.placement.finish(step, field.bytes_of(step, files))
             except Unreadable as error:
                 read = list(zip(*field.lists[:2])).index(error.args[:2], first)
                 raise self._damage(field, read, error.args[2]) from None

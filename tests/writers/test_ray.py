@@ -4,7 +4,8 @@ from functools import partial
 import pytest
 
 import tarlake
-from tests.support import stored
+from tests.cli.commands import run
+from tests.support import foreign, sources, stored
 from tests.support.cluster import two_nodes
 from tests.support.parts import RECORDS, calls_in, convert, wait_until
 from tests.support.reading import numbers_in
@@ -14,6 +15,38 @@ from tests.support.reading import numbers_in
 def cluster(s3_server):
     with two_nodes() as running:
         yield running
+
+
+@pytest.mark.parametrize("converter", sources.CONVERTERS)
+def test_one_worker_two_workers_and_ray_write_the_same(cluster, tmp_path, converter):
+    command, found = sources.arguments(converter, tmp_path / "source", 10), []
+    for name, way in {
+        "one": ["--workers", 1],
+        "two": ["--workers", 2],
+        "ray": ["--ray", cluster.address],
+    }.items():
+        run(*command, url := tmp_path / name, "--shard-size", "32KB", *way)
+        manifest = stored.manifest(url)
+        shards, assets = manifest.pop("shards"), manifest.pop("assets").values()
+        files = [*shards, *(shard["index"] for shard in shards), *assets]
+        found.append(
+            (
+                [stored.read(url, file["path"]) for file in files],
+                manifest | {"commit": None, "checksum": None},
+            )
+        )
+    assert found[0] == found[1] == found[2]
+    assert len({shard["path"].split("-")[1] for shard in shards}) > 1  # parts
+
+
+def test_adopting_and_verifying_run_on_ray(cluster, tmp_path):
+    for number in range(3):
+        foreign.write_tar(tmp_path / f"{number}.tar", {f"r{number}.txt": b"heron"})
+    run("adopt", tmp_path / "{0..2}.tar", url := tmp_path / "data", "--ray", cluster.address)
+    assert [example["__key__"] for example in tarlake.open(url)] == ["r0", "r1", "r2"]
+    run("verify", url, "--ray", cluster.address)
+    foreign.write_tar(tmp_path / "1.tar", {"r1.txt": b"egret"})
+    assert "r1" in run("verify", url, "--ray", cluster.address, status=1).output
 
 
 def test_an_error_in_a_task_reaches_the_caller_as_it_is(cluster, tmp_path):

@@ -1,0 +1,54 @@
+"""`tarlake write` on one worker and on two, and on ten times the input. Real files, repeated."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.measure import shared_data, table
+from benchmarks.processes import Cost, cost
+
+_TARLAKE = [sys.executable, "-m", "tarlake"]
+# Each converter's source, its copies in the large input, and a shard size that gives some 40 parts.
+_CASES = {
+    "chess": ("chess/lichess_2021-10.pgn", 1000, "32MB"),
+    "text": ("text/tinyshakespeare_input.txt", 200, "4MB"),
+}
+
+
+def run(folder: Path) -> None:
+    if (shared := shared_data()) is None:
+        print("\nconvert: left out, since it needs real files. Set TARLAKE_SHARED.")
+        return
+    speeds, growth = [], []
+    for converter, (name, copies, shard_size) in _CASES.items():
+        content, source = (shared / name).read_bytes() + b"\n\n", folder / Path(name).name
+        command = [*_TARLAKE, "write", converter, source, folder / "data", "--shard-size", shard_size]
+        costs = []
+        for count, workers in [(1, 1), (copies // 10, 1), (copies, 1), (copies, 2)]:  # the first fills caches
+            if workers == 1:
+                with source.open("wb") as file:
+                    file.writelines([content] * count)
+            costs.append(_written([*command, "--workers", workers], folder / "data"))
+        (small, _), (one, shards), (two, same_shards) = costs[1:]
+        assert shards == same_shards
+        megabytes = source.stat().st_size / 2**20
+        rates = (f"{megabytes / taken.seconds:.1f}" for taken in (one, two))
+        speeds.append([converter, f"{megabytes:,.0f} MB", *rates, f"{one.seconds / two.seconds:.2f}×"])
+        times = f"{small.seconds:.1f} s, {one.seconds:.1f} s: {one.seconds / small.seconds:.1f}×"
+        memory = f"{small.memory >> 20} MB, {one.memory >> 20} MB: {one.memory / small.memory:.2f}×"
+        growth.append([converter, times, memory])
+        source.unlink()
+    table("convert: MB of source a second", ["Converter", "Source", "1 worker", "2 workers", "Ratio"], speeds)
+    table(
+        "convert: a tenth of that source, and all of it, on 1 worker",
+        ["Converter", "Time", "Peak memory"],
+        growth,
+    )
+
+
+def _written(command: list[object], dataset: Path) -> tuple[Cost, list[str]]:
+    taken = cost(command)
+    shards = json.loads(cost([*_TARLAKE, "info", dataset, "--json"]).printed)["shards"]
+    shutil.rmtree(dataset)
+    return taken, [shard["hash"] for shard in shards]
