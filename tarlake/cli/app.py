@@ -20,6 +20,7 @@ from tarlake.cli import (
     info,
     ls,
     query,
+    show,
     urls,
     verify,
     write,
@@ -77,6 +78,7 @@ app.command()(info.info)
 app.command()(history.log)
 app.command()(history.diff)
 app.command()(query.query)
+app.command()(show.show)
 app.command()(verify.verify)
 app.command()(gc.gc)
 app.command()(urls.urls)

@@ -34,6 +34,7 @@ EXAMPLES = {
         'query data "SELECT label, count(*) FROM data GROUP BY label"',
         'query data "SELECT key FROM data WHERE width < 64" --csv',
     ],
+    "show": ["show data", "show data clip-0042 --json", "show s3://bucket/name --html page.html --count 24"],
     "verify": ["verify data", "verify s3://bucket/name --quick"],
     "gc": ["gc data", "gc data --keep 2 --yes"],
     "urls": ["urls data", "urls data --version 1 --json"],

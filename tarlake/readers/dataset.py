@@ -66,6 +66,11 @@ class Dataset:
         unit = "records" if self._view.windows is None else "windows"
         return f"<Dataset of {len(self):,} {unit} with {listing(self._view.names)}: {self._view.catalog}>"
 
+    def _repr_html_(self) -> str:
+        from tarlake.preview.schema import notebook
+
+        return str(notebook(self._view))
+
     @overload
     def __getitem__(self, which: int | str) -> dict[str, Any]: ...
     @overload

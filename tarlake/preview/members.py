@@ -1,0 +1,85 @@
+"""A record's members, read in part: no more of one is fetched than is shown, however large it is."""
+
+import gzip
+import io
+import zlib
+from dataclasses import dataclass
+
+from tarlake.errors import DamageError, InputError, MissingFileError
+from tarlake.manifests import versions
+from tarlake.manifests.schema import Field
+from tarlake.shards.checksums import PIECE, checksum
+from tarlake.sizes import format_size
+from tarlake.storage.store import Store
+
+MOST_BYTES = 32 << 20  # of one read, and of what it is decompressed to
+
+
+class TooLarge(InputError):
+    def __init__(self) -> None:
+        super().__init__(f"Not drawn, as that would take over {format_size(MOST_BYTES)} at once.")
+
+
+@dataclass(frozen=True)
+class Member:
+    """One field of one record. `frame_ends` are those of the codec `frames`."""
+
+    store: Store
+    shard: str
+    key: str
+    name: str
+    field: Field
+    offset: int
+    size: int
+    checksums: list[int]
+    frame_ends: list[int]
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.field.extension.endswith(".gz")
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Bytes of the payload as it is stored. The pieces that they lie in are checked."""
+        stop = min(stop, self.size)
+        if stop - start > MOST_BYTES:
+            raise TooLarge
+        if stop <= start:
+            return b""
+        first, last = start - start % PIECE, min(stop + -stop % PIECE, self.size)
+        try:
+            data = memoryview(self.store.read_range(self.shard, self.offset + first, self.offset + last))
+        except MissingFileError:
+            raise self._damage(f"is missing, and with it the record {self.key!r}") from None
+        for at in range(0, last - first, PIECE):
+            if checksum(data[at : at + PIECE]) != self.checksums[(first + at) // PIECE]:
+                raise self._damage(
+                    f"is damaged: the field {self.name!r} of the record {self.key!r} fails its checksum"
+                )
+        return data[start - first : stop - first].tobytes()
+
+    def start(self, most: int) -> tuple[bytes, bool]:
+        """Up to `most` bytes of the content, decompressed, and whether they are all of it."""
+        if not self.is_compressed:
+            return self.read(0, most), self.size <= most
+        reach = min(most + PIECE, MOST_BYTES)
+        file, content = gzip.GzipFile(fileobj=io.BytesIO(self.read(0, reach))), bytearray()
+        try:
+            while len(content) <= most and (part := file.read1(most + 1 - len(content))):
+                content += part
+        except EOFError:
+            return bytes(content), False
+        except (gzip.BadGzipFile, zlib.error):  # an adopted member may be gzip in name only
+            return self.read(0, most), self.size <= most
+        return bytes(content[:most]), len(content) <= most and self.size <= reach
+
+    def whole(self) -> bytes:
+        if self.size > MOST_BYTES:
+            raise TooLarge
+        content, is_whole = self.start(MOST_BYTES)
+        if not is_whole:
+            raise TooLarge
+        return content
+
+    def _damage(self, fault: str) -> DamageError:
+        shard = self.store.name_of(self.shard)
+        return DamageError(f"The shard {shard} {fault}. {versions.restore_advice(self.store)}")
