@@ -2,14 +2,13 @@
 
 import argparse
 import importlib
-import importlib.util
 import os
 import platform
 import tempfile
 from pathlib import Path
 
-NAMES = ["read", "write", "s3", "trimodal", "chess", "fast", "well"]  # modules with `run(folder)`
-NAMES = [name for name in NAMES if importlib.util.find_spec(f"benchmarks.{name}")]
+# Modules with `run(folder)`.
+NAMES = ["read", "write", "start", "s3", "convert", "trimodal", "chess", "fast", "well"]
 
 
 def main() -> None:

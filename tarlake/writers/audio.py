@@ -9,10 +9,10 @@ from typing import Any, Unpack
 
 from tarlake.errors import InputError, listing, whole_number
 from tarlake.workers import each
-from tarlake.writers import clips, encoders, sound_files
-from tarlake.writers.array_files import StoredArray
+from tarlake.writers.array.array_files import StoredArray
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sound_files import Header
+from tarlake.writers.media import clips, encoders, sound_files
+from tarlake.writers.media.sound_files import Header
 from tarlake.writers.sources import Location, Locations
 from tarlake.writers.units import Output
 

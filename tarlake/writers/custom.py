@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tarlake.errors import InputError
 from tarlake.manifests.model import Mode
 from tarlake.writers.conversion import Conversion, Progress
-from tarlake.writers.fingerprints import fingerprint
+from tarlake.writers.parts.fingerprints import fingerprint
 from tarlake.writers.units import Output
 from tarlake.writers.writer import DEFAULT_SHARD_SIZE
 

@@ -19,9 +19,9 @@ from tarlake.manifests.schema import Schema
 from tarlake.shards.names import plain_text
 from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
-from tarlake.writers.packer import Packer
-from tarlake.writers.records import Intake
-from tarlake.writers.staging import Staging, nothing_written
+from tarlake.writers.packing.packer import Packer
+from tarlake.writers.packing.records import Intake
+from tarlake.writers.packing.staging import Staging, nothing_written
 
 log = logging.getLogger("tarlake")
 

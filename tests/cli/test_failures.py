@@ -137,7 +137,7 @@ def test_ctrl_c_commits_nothing(source, dataset, monkeypatch):
 
 def test_sigterm_removes_the_files_of_the_write(source, tmp_path):
     program = (
-        "import signal; from tarlake.cli.app import main; from tarlake.writers.packer import Packer; "
+        "import signal; from tarlake.cli.app import main; from tarlake.writers.packing.packer import Packer; "
         "Packer.write = lambda *_, **__: signal.raise_signal(signal.SIGTERM); main()"
     )
     arguments = ["write", "text", source, tmp_path / "data", "--tokenizer", "char"]

@@ -54,7 +54,7 @@ def test_a_changed_byte_anywhere_that_is_read_is_noticed(folder, tmp_path):
 
 
 def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("tarlake.writers.shard.GROUP_RECORDS", 3)
+    monkeypatch.setattr("tarlake.writers.packing.shard.GROUP_RECORDS", 3)
     metadata = [{"v": 1, "early": "é"}] * 4 + [None] * 3 + [{"v": 0.5, "late": True}] * 3
     with Writer(tmp_path) as writer:
         for number, meta in enumerate(metadata):

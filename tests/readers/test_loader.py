@@ -76,7 +76,8 @@ def test_a_plain_dataloader_warns_of_a_repeated_epoch_and_has_no_state(data):
     with pytest.raises(InputError, match=r"stream\.loader\(\)"):
         stream.state_dict()
     with pytest.raises(UserWarning, match="repeating epoch 0"):
-        list(loader)
+        list(loop := iter(loader))
+    loop._shutdown_workers()  # left to the garbage collector, each takes 5 s
     stream.set_epoch(1)
     assert plain(loader) == epochs_of(data)[1]
 
@@ -111,9 +112,9 @@ def test_a_stateful_dataloader_resumes(data, workers, step):
 
 
 def test_a_stateful_dataloader_refuses_another_global_batch(data):
-    loader = StatefulDataLoader(data.stream(5), batch_size=None, num_workers=2)
+    loader = StatefulDataLoader(data.stream(5), batch_size=None, num_workers=1)
     take(loader, 3)
-    resumed = StatefulDataLoader(data.stream(4), batch_size=None, num_workers=2)
+    resumed = StatefulDataLoader(data.stream(4), batch_size=None, num_workers=1)
     resumed.load_state_dict(loader.state_dict())
     with pytest.raises(InputError, match="global batch"):
         list(resumed)

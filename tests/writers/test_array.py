@@ -9,8 +9,7 @@ import pytest
 
 from tarlake import InputError
 from tarlake.storage.store import Store
-from tarlake.writers import slices, slicing
-from tarlake.writers.array import write_array
+from tarlake.writers.array import slices, slicing, write_array
 from tests.cli.commands import files, info, modules_after, read, records, run
 
 VALUES = np.arange(7 * 3 * 5 * 2, dtype=np.int32).reshape(7, 3, 5, 2)

@@ -8,8 +8,8 @@ from scipy.signal import resample_poly
 import tarlake
 from tarlake import InputError, StorageError
 from tarlake.storage.store import Store
-from tarlake.writers import clips, sound_files
 from tarlake.writers.audio import write_audio
+from tarlake.writers.media import clips, sound_files
 from tests.cli.commands import info, modules_after, records, run
 from tests.support.media import save_wave, tone
 

@@ -6,8 +6,8 @@ import transformers
 from scipy.signal import resample_poly
 
 from tarlake import InputError
-from tarlake.writers import encoders
 from tarlake.writers.audio import write_audio
+from tarlake.writers.media import encoders
 from tests.cli.commands import info, records, run
 from tests.support.media import save_wave, tone
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 
 import tarlake
 from tarlake import InputError
-from tarlake.writers import clips
+from tarlake.writers.media import clips
 from tarlake.writers.video import write_video
 from tests.cli.commands import info, modules_after, records, run
 from tests.support.media import noise, save_video, save_wave, tone

@@ -10,7 +10,7 @@ import tarlake
 from tarlake import transforms as T
 from tarlake.errors import InputError
 from tarlake.storage import failures
-from tarlake.writers import well_records
+from tarlake.writers.well import records as well_records
 from tests.cli.commands import info, modules_after, run
 from tests.support import http_folder, well
 from tests.support.well import EVERY_KIND, PLAIN, Field, assert_as_oracle

@@ -1,7 +1,6 @@
 """`tarlake demo`. Each modality is a module here whose `tour(scratch, url)` is a `Tour`."""
 
 import importlib
-import importlib.util
 import os
 import tempfile
 from pathlib import Path
@@ -12,11 +11,7 @@ import typer
 from tarlake.cli.output import say
 from tarlake.errors import MissingExtraError
 
-MODALITIES = [
-    name
-    for name in ("text", "trimodal", "chess", "robot", "well")
-    if importlib.util.find_spec(f"{__name__}.{name}")
-]
+MODALITIES = ["text", "trimodal", "chess", "robot", "well"]
 
 
 def demo(

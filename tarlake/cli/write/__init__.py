@@ -1,12 +1,10 @@
 """`tarlake write`. Each converter's command is the function of that name in the module of that name."""
 
 import importlib
-import importlib.util
 
 import typer
 
 app = typer.Typer(no_args_is_help=True, help="Convert files into a dataset.")
 
 for _name in ("text", "array", "video", "audio", "chess", "robot", "well", "files"):
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+    app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))

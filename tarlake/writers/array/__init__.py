@@ -1,0 +1,68 @@
+"""`write array`: one record for each slice of an `.npy` or `.npz`."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Unpack
+
+from tarlake.errors import InputError, listing
+from tarlake.shards.names import split_field
+from tarlake.writers.array import slicing
+from tarlake.writers.array.array_files import SUFFIXES, StoredArray
+from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.sources import Location, Locations, Source
+
+DEFAULT_FIELD = "array"
+
+
+def write_array(
+    sources: Locations,
+    url: Location,
+    *,
+    field: str | Iterable[str] | None = None,
+    sample_axis: int | None = None,
+    timed: bool = False,
+    **settings: Unpack[Settings],
+) -> int:
+    """Store each slice as a record, with its file's name as the metadata `source`. Return the new version.
+
+    Args:
+        sources: `.npy` or `.npz` files, or folders or globs of them, at any fsspec URL.
+        url: The dataset.
+        field: The name for a file's only array, by default `array`. The arrays of an `.npz` that has several
+            keep their names, and this picks some of them.
+        sample_axis: The axis to slice along, by default 0. A negative one counts from the last.
+        timed: Whether a slice's first axis is time. Slices that are single values stay untimed.
+    """
+    axis = slicing.checked_axis(sample_axis)
+    wanted = [name.removesuffix(".npy") for name in ([field] if isinstance(field, str) else field or ())]
+    job = Conversion(url, **settings)
+    job.find(sources, SUFFIXES)
+    files = slicing.survey(job, axis, partial(_choose, wanted))
+    labels = sorted({label for file in files for label in _timed(file)}) if timed else []
+    if sample_axis is None:  # any array may be meant as it is, so only what looks like video is doubted
+        slicing.warn_if_time_major(files, lambda shape: len(shape) > 2 and shape[0] > max(shape[1:]))
+    options = {"field": wanted or None, "sample_axis": axis, "timed": timed}
+    return job.run("array", options, slicing.units(files, job.shard_size), slicing.convert, timed=labels)
+
+
+def _choose(wanted: list[str], source: Source, arrays: Mapping[str, StoredArray]) -> dict[str, str]:
+    if len(arrays) == 1:
+        if len(wanted) > 1:
+            raise InputError(f"{source} holds one array, but --field names {listing(wanted)}. Give one name.")
+        fields = dict(zip(wanted or [DEFAULT_FIELD], arrays))
+    elif missing := [name for name in wanted if name not in arrays]:
+        raise InputError(f"{source} has no {listing(missing)}. Give --field some of {listing(arrays)}.")
+    else:
+        fields = {name: name for name in wanted or arrays}
+    for name in fields:
+        split_field(f"{name}.npy")
+    return fields
+
+
+def _timed(file: slicing.Slices) -> list[str]:
+    labels = [f"{part.field}.npy" for part in file.parts if part.shape]
+    if not labels:
+        raise InputError(
+            f"The slices of {file.source} are single values, with no axis for time. Drop --timed."
+        )
+    return labels

@@ -1,0 +1,179 @@
+"""NumPy files as units of slices, one record a slice: for `write array`, `write video` and `write audio`."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, whole_number
+from tarlake.writers.array import slices
+from tarlake.writers.array.array_files import StoredArray, open_arrays
+from tarlake.writers.conversion import Conversion
+from tarlake.writers.sources import Source
+from tarlake.writers.units import Output
+
+log = logging.getLogger("tarlake")
+
+# From a source and its arrays, to the name of each field and that of its array. It may refuse them.
+Choose: TypeAlias = Callable[[Source, Mapping[str, StoredArray]], dict[str, str]]
+
+_MAX_RANK = 64
+MEMBER_BYTES = 1024  # about what a tar header, an `.npy` header and padding add
+_PAGE = 4096
+_REMOTE_RANGE = 16 << 20  # opening a remote file fetches 8 MB for its header
+
+
+class Part(NamedTuple):
+    """The `field` that one `array` of a file becomes. `shape` is a slice's."""
+
+    field: str
+    array: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Slices:
+    """The slices `wanted` of a file, whose slice 0 is the dataset's record number `first`.
+
+    `data` has their values, part after part, if the file cannot be entered in the middle.
+    """
+
+    source: Source
+    parts: tuple[Part, ...]
+    axis: int
+    first: int
+    wanted: range
+    data: bytes = field(default=b"", repr=False)
+
+    @property
+    def work(self) -> int:
+        return len(self.wanted) * sum(part.size for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        return self.work + len(self.wanted) * len(self.parts) * MEMBER_BYTES
+
+
+def checked_axis(sample_axis: int | None) -> int:
+    return 0 if sample_axis is None else whole_number("sample_axis", sample_axis, -_MAX_RANK, _MAX_RANK)
+
+
+def survey(job: Conversion, axis: int, choose: Choose) -> list[Slices]:
+    """Each of the job's sources, whole. Only headers are checked, so a fault in the last costs little."""
+    files, first = [], job.base.records if job.base else 0
+    for source in job.sources:
+        with open_arrays(source) as arrays:
+            names = choose(source, arrays)
+        count = _count(source, {name: arrays[name] for name in names.values()}, axis)
+        parts = tuple(
+            Part(field, name, arrays[name].dtype, slice_shape(arrays[name], axis))
+            for field, name in names.items()
+        )
+        if left_out := len(arrays) - len(names):
+            job.skipped["other_array"] += left_out
+        files.append(Slices(source, parts, axis, first, range(count)))
+        first += count
+    job.total = sum(file.work for file in files)
+    return files
+
+
+def slice_shape(array: StoredArray, axis: int) -> tuple[int, ...]:
+    at = slices.check_axis(array, axis)
+    return array.shape[:at] + array.shape[at + 1 :]
+
+
+def warn_if_time_major(files: list[Slices], looks_so: Callable[[tuple[int, ...]], bool]) -> None:
+    """For files that no `--sample-axis` was given for. `looks_so` is asked about the shape of a slice.
+
+    Files of one collection are alike, so only the one with the most slices is judged.
+    """
+    file = max(files, key=lambda file: len(file.wanted))
+    count = len(file.wanted)
+    for part in file.parts:
+        if part.shape and part.shape[0] > count and looks_so(part.shape):
+            log.warning(
+                f"{file.source} has the shape {[count, *part.shape]}, and is read as {count:,} samples of "
+                f"{list(part.shape)}. If time comes first, as in Moving MNIST, write it with "
+                "--sample-axis 1. If this is right, --sample-axis 0 says so."
+            )
+            return
+
+
+def units(files: list[Slices], shard_size: int) -> Iterator[Slices]:
+    """The files in ranges of slices. These depend on shapes alone, not on how a file is stored."""
+    for file in files:
+        length = max(1, min(slices.CHUNK_BYTES, shard_size // 8) * len(file.wanted) // file.size)
+        with open_arrays(file.source) as arrays:
+            chosen = [arrays[part.array] for part in file.parts]
+            if all(_can_enter(array, file.axis, length) for array in chosen):
+                for first in file.wanted[::length]:
+                    yield replace(file, wanted=file.wanted[first : first + length])
+            else:
+                yield from _carrying(file, chosen, length)
+
+
+def convert(unit: Slices, output: Output) -> None:
+    labels, meta = [f"{part.field}.npy" for part in unit.parts], {"source": unit.source.name}
+    columns = _unpacked(unit) if unit.data else _read(unit)
+    try:
+        for at, number in enumerate(unit.wanted):
+            # With the ellipsis a single value stays an array, so text keeps the width of its dtype.
+            record = {label: values[at, ...] for label, values in zip(labels, columns)}
+            output.write(f"{unit.first + number:09d}", record, meta)
+    except InputError as error:
+        raise InputError(f"{unit.source} does not fit the dataset. {error}") from None
+
+
+def _count(source: Source, arrays: Mapping[str, StoredArray], axis: int) -> int:
+    counts = {name: array.shape[slices.check_axis(array, axis)] for name, array in arrays.items()}
+    if len(set(counts.values())) > 1:
+        lengths = ", ".join(f"{name!r} has {count:,}" for name, count in counts.items())
+        raise InputError(
+            f"The arrays of {source} differ in length along axis {axis}: {lengths}. "
+            "Pick those that belong together, with one --field for each."
+        )
+    return next(iter(counts.values()))
+
+
+def _can_enter(array: StoredArray, axis: int, length: int) -> bool:
+    """Whether reading `length` slices from the middle costs about their own size."""
+    rows, width = slices.runs(array, axis)
+    if array.path is not None:
+        return rows == 1 or width * length >= _PAGE
+    return array.is_plain and rows == 1 and width * length >= _REMOTE_RANGE
+
+
+def _carrying(file: Slices, arrays: list[StoredArray], length: int) -> Iterator[Slices]:
+    """Units with their values, from one pass over the file."""
+    step = length * max(1, slices.CHUNK_BYTES * len(file.wanted) // (file.work * length))
+    readers = [slices.chunks(array, file.axis, file.wanted, step) for array in arrays]
+    for first in file.wanted[::step]:
+        columns = [next(reader) for reader in readers]
+        for at in range(0, len(columns[0]), length):
+            data = b"".join(values[at : at + length].tobytes() for values in columns)
+            yield replace(file, wanted=file.wanted[first + at : first + at + length], data=data)
+
+
+def _unpacked(unit: Slices) -> list[NDArray[Any]]:
+    columns: list[NDArray[Any]] = []
+    for part in unit.parts:
+        offset = sum(values.nbytes for values in columns)
+        columns.append(np.ndarray((len(unit.wanted), *part.shape), part.dtype, unit.data, offset))
+    return columns
+
+
+def _read(unit: Slices) -> list[NDArray[Any]]:
+    with open_arrays(unit.source) as arrays:
+        return [
+            next(slices.chunks(arrays[part.array], unit.axis, unit.wanted, len(unit.wanted)))
+            for part in unit.parts
+        ]

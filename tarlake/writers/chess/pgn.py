@@ -1,0 +1,109 @@
+"""A PGN file, plain or compressed, as units of whole games."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+
+from tarlake.chess import sections
+from tarlake.errors import InputError
+from tarlake.runs import Ints
+from tarlake.sizes import format_size
+from tarlake.writers import compression, decoding
+from tarlake.writers.chess.records import RECORD_BYTES, Passage
+from tarlake.writers.sources import Source
+
+MAX_GAME = 16 << 20
+
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_PACKED = {b"PK\x03\x04": "a zip archive", b"7z\xbc\xaf": "a 7z archive", b"PAR1": "compressed Parquet"}
+_HEAD = 128 << 10
+_MAGIC_BYTES = 16
+_TAR_MAGIC = slice(257, 262)
+# A tag, or a first move that follows its number or begins a line.
+_SIGN_OF_PGN = re.compile(
+    rb'\[ ?[A-Za-z][A-Za-z0-9_]{0,40} {0,9}"'
+    rb"|(\b1\.\s{0,9}|(\A|[\r\n\xbf]) {0,9})(N|[a-h]2|N?[bg]1)?-?[a-h][34]\b"
+)
+
+
+@dataclass(frozen=True)
+class PgnUnit:
+    """`count` sections, numbered from `first`. They are `data`, or else the source's bytes in `span`."""
+
+    source: Source
+    first: int
+    count: int
+    work: int
+    span: tuple[int, int]
+    data: bytes | None
+
+    @property
+    def size(self) -> int:
+        return self.count * RECORD_BYTES
+
+    def passages(self) -> Iterator[Passage]:
+        data = self.source.store.read_range("", *self.span) if self.data is None else self.data
+        boundaries = sections.boundaries(data)
+        if len(data) != self.span[1] - self.span[0] or len(boundaries) - 1 != self.count:
+            raise InputError(f"{self.source} changed while it was read. Write again once it is whole.")
+        yield Passage(self.first, data, boundaries, {})
+
+
+def check(source: Source) -> None:
+    """Refuse a file whose beginning shows no game."""
+    with closing(compression.blocks(source, size=_HEAD)) as blocks:
+        head = next(_text(source, blocks)[0], b"")
+    kinds = [kind for magic, kind in _PACKED.items() if head.startswith(magic)]
+    if kinds or head[_TAR_MAGIC] == b"ustar":
+        raise InputError(f"{source} is {[*kinds, 'a tar archive'][0]}, not PGN. Unpack it first.")
+    if head.count(0) > len(head) // 4 or not _SIGN_OF_PGN.search(head):
+        raise InputError(
+            f'{source} is not PGN: it begins with no tag such as [Event "?"] and no move such as 1. e4. '
+            "Check the path, or export the games as PGN."
+        )
+
+
+def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
+    """Units of up to `most` sections. The file is read to its end, since keys count the games before."""
+    reads: list[int] = []
+    is_compressed = compression.compression_of(source.store.read_range("", 0, _MAGIC_BYTES)) is not None
+    blocks, is_recoded = _text(source, compression.blocks(source, reads.append))
+    offset = 0
+    for data, boundaries in _runs(source, blocks):
+        for at in range(0, len(boundaries) - 1, most):
+            count = min(most, len(boundaries) - 1 - at)
+            start, stop = int(boundaries[at]), int(boundaries[at + count])
+            carried = data[start:stop] if is_compressed or is_recoded else None
+            work = stop - start if carried is None else sum(reads)
+            reads.clear()
+            yield PgnUnit(source, first, count, work, (offset + start, offset + stop), carried)
+            first += count
+        offset += int(boundaries[-1])
+
+
+def _text(source: Source, blocks: Iterator[bytes]) -> tuple[Iterator[bytes], bool]:
+    """The blocks with ASCII as single bytes, and whether that took recoding."""
+    head = next(blocks, b"")
+    if head.startswith(_WIDE_BOMS):
+        return map(str.encode, decoding.decode(source, chain([head], blocks), None)), True
+    return chain([head], blocks), False
+
+
+def _runs(source: Source, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Ints]]:
+    """Text, and the boundaries of whole sections in it. The next run starts at the last of them."""
+    rest, games = b"", 0
+    for block in blocks:
+        data = rest + block
+        boundaries = sections.boundaries(data)
+        boundaries = boundaries[boundaries <= max(len(data) - sections.LOOKAHEAD, 0)]
+        yield data, boundaries
+        rest, games = data[boundaries[-1] :], games + len(boundaries) - 1
+        if len(rest) > MAX_GAME:
+            raise InputError(
+                f"{source} has over {format_size(MAX_GAME)} in which no game starts, after game {games:,}. "
+                "Check that it is PGN, with each game's tags on lines of their own."
+            )
+    yield rest, sections.boundaries(rest)

@@ -1,0 +1,1 @@
+"""What `write video` and `write audio` read, and share."""

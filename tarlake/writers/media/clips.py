@@ -1,0 +1,114 @@
+"""What `write video` and `write audio` share: each file, or each slice of an array, is one clip."""
+
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, listing
+from tarlake.writers.array import array_files, slicing
+from tarlake.writers.array.array_files import StoredArray
+from tarlake.writers.conversion import Conversion
+from tarlake.writers.sources import Locations, Source
+from tarlake.writers.units import Output
+
+RECORD_BYTES = 64 << 20  # a longer clip is a sequence of several records
+
+
+@dataclass(frozen=True)
+class Clip:
+    """One media file as a unit. `name` is its path below the folder that holds all sources."""
+
+    source: Source
+    name: str
+    number: int
+    size: int
+
+    @property
+    def work(self) -> int:
+        return self.source.size
+
+    def write(
+        self, output: Output, field: str, pieces: Iterable[NDArray[Any]], meta: Mapping[str, Any]
+    ) -> None:
+        """Each piece as a record of one sequence."""
+        key = f"{self.number:09d}"
+        for at, piece in enumerate(pieces):
+            try:
+                fields = {f"{field}.npy": piece}
+                output.write(f"{key}-{at:06d}" if at else key, fields, {"source": self.name, **meta}, key)
+            except InputError as error:
+                raise InputError(f"{self.source} does not fit the dataset. {error}") from None
+
+
+def find(job: Conversion, sources: Locations, suffixes: Collection[str]) -> bool:
+    """Find the job's sources, and say whether they are arrays. Otherwise they are media files."""
+    kinds = {
+        source.suffix in array_files.SUFFIXES: source
+        for source in reversed(job.find(sources, [*suffixes, *array_files.SUFFIXES]))
+    }
+    if len(kinds) > 1:
+        raise InputError(
+            f"The sources mix arrays ({kinds[True]}) with media files ({kinds[False]}). Write one kind at a "
+            "time, with a glob such as 'folder/*.npy'."
+        )
+    return True in kinds
+
+
+def refuse(source: Source, reason: str, **options: Any) -> None:
+    """Raises if one of these options is set, since it would have no effect."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {source}: {reason}. Drop it.")
+
+
+def of_files(job: Conversion, sizes: Iterable[float]) -> list[Clip]:
+    """The job's sources, given about how many bytes each will store."""
+    paths = [str(source).partition("::")[0].split("/") for source in job.sources]
+    shared = len(posixpath.commonprefix([path[:-1] for path in paths]))
+    first = job.base.records if job.base else 0
+    return [
+        Clip(source, "/".join(path[shared:]), number, int(size) + slicing.MEMBER_BYTES)
+        for number, (source, path, size) in enumerate(zip(job.sources, paths, sizes), first)
+    ]
+
+
+def write_arrays(
+    job: Conversion,
+    converter: str,
+    field: str,
+    sample_axis: int | None,
+    check: Callable[[StoredArray, tuple[int, ...]], None],
+    usual_rows: int,
+) -> int:
+    """Each slice as a record with the timed `field`. `check` sees each array, with the shape of its slices.
+
+    Without a `sample_axis`, a file whose slices are longer than `usual_rows` and than their own number is
+    suspected of having time first.
+    """
+    axis = slicing.checked_axis(sample_axis)
+    files = slicing.survey(job, axis, partial(_choose, field, axis, check))
+    if sample_axis is None:
+        slicing.warn_if_time_major(files, lambda shape: shape[0] > usual_rows)
+    units = slicing.units(files, job.shard_size)
+    return job.run(converter, {"sample_axis": axis}, units, slicing.convert, timed=[field])
+
+
+def _choose(
+    field: str,
+    axis: int,
+    check: Callable[[StoredArray, tuple[int, ...]], None],
+    source: Source,
+    arrays: Mapping[str, StoredArray],
+) -> dict[str, str]:
+    name = next(iter(arrays)) if len(arrays) == 1 else field
+    if name not in arrays:
+        raise InputError(
+            f"{source} holds {listing(arrays)}, but no array named {field!r}. Rename one, or pick it with "
+            "`tarlake write array --timed --field NAME`."
+        )
+    check(arrays[name], slicing.slice_shape(arrays[name], axis))
+    return {field: name}

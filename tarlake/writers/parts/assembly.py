@@ -1,0 +1,63 @@
+"""Finished parts, joined in their order into what one writer would have made of all their records."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from tarlake.errors import InputError
+from tarlake.manifests.model import Sequence, Shard
+from tarlake.manifests.schema import Schema
+from tarlake.manifests.statistics import Moments
+from tarlake.writers.packing.metadata import check_exact
+from tarlake.writers.packing.records import check_same_sequence
+from tarlake.writers.parts.journal import Finished
+
+
+class Assembly:
+    """Parts may be added in any order."""
+
+    def __init__(self) -> None:
+        self.shards: list[Shard] = []
+        self.schema = Schema()
+        self.moments: dict[str, Moments] = {}
+        self.skipped: Counter[str] = Counter()
+        self.first_sequence: Sequence | None = None
+        self.last_sequence: Sequence | None = None
+        self.results: list[Any] = []
+        self.notes: list[str] = []
+        self._huge_columns: set[str] = set()
+        self._early: dict[int, Finished] = {}
+
+    def add(self, part: Finished) -> None:
+        self._early[part.number] = part
+        while (due := self._early.pop(len(self.notes), None)) is not None:
+            self.notes.append(due.path)
+            self.results += due.results
+            self.skipped.update(due.skipped)
+            try:
+                if due.shards:
+                    self._join(due)
+            except InputError as error:
+                raise InputError(
+                    f"Part {due.number} of the source does not fit the others. {error}"
+                ) from None
+
+    def _join(self, part: Finished) -> None:
+        self.schema = self.schema.followed_by(part.schema, may_widen=True)
+        self._huge_columns.update(part.huge_columns)
+        check_exact(self.schema, self._huge_columns)
+        for name, stored in part.stats.items():
+            new, old = Moments.from_stored(stored), self.moments.get(name)
+            if old is not None and old.count.shape != new.count.shape:
+                raise InputError(f"The last axis of {name!r} varies in size. Take it out of `stats`.")
+            self.moments[name] = new if old is None else old.merged(new)
+        first, *others = part.shards
+        before, after = self.last_sequence, part.first_sequence
+        if before is not None and after is not None and before.name == after.name:
+            check_same_sequence(before, after)
+            first = msgspec.structs.replace(first, continues=True)
+        if not self.shards:
+            self.first_sequence = after
+        self.shards += [first, *others]
+        self.last_sequence = part.last_sequence

@@ -1,0 +1,109 @@
+"""A part: a run of units that fills about one shard, converted wherever there is a free core."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from tarlake.manifests.schema import Schema
+from tarlake.storage.store import Store
+from tarlake.writers.packing.packer import Packer
+from tarlake.writers.packing.records import Intake
+from tarlake.writers.parts import journal
+from tarlake.writers.units import Convert, Unit
+
+CARRIED_BYTES = 48 << 20  # of input in one part, which the parent holds for each worker
+
+
+class Part(NamedTuple):
+    """`name` stands for its content: the same name in a later run means the same records."""
+
+    number: int
+    name: str
+    units: Iterable[Unit]
+
+
+def grouped(units: Iterable[Unit], shard_size: int) -> Iterator[Iterator[Unit]]:
+    """Runs of units that fit one shard. A unit is taken only after the one before it has been used."""
+    number = size = carried = 0
+
+    def part_of(unit: Unit) -> int:
+        nonlocal number, size, carried
+        load = len(getattr(unit, "data", None) or b"")
+        if size and (size + unit.size > shard_size or carried + load > CARRIED_BYTES):
+            number, size, carried = number + 1, 0, 0
+        size, carried = size + max(unit.size, 1), carried + load
+        return number
+
+    return (run for _, run in groupby(units, part_of))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to write any part. `base` is the schema that the records must fit."""
+
+    store: Store
+    write_id: str
+    shard_size: int
+    base: Schema
+    timed: frozenset[str]
+    measured: frozenset[str]
+    tag: str  # ends every key
+    convert: Convert[Any]
+    threads: int = 1
+
+    def __call__(self, part: Part, advance: Callable[[int], None] = lambda work: None) -> journal.Finished:
+        # Each try has names of its own, since one that was given up for dead may still be writing.
+        name = f"{self.write_id}-{part.number:06d}-{secrets.token_hex(2)}"
+        packer = Packer(self.store, name, self.shard_size, Intake(self.base, self.timed, self.measured))
+        output, results, work = _Output(packer, self.tag, self.threads, advance), [], 0
+        try:
+            for unit in part.units:
+                output.left = unit.work
+                results.append(self.convert(unit, output))
+                output.advance(output.left)
+                work += unit.work
+            packer.finish()
+        except BaseException:
+            packer.discard()
+            raise
+        intake = packer.intake
+        finished = journal.Finished(
+            self.write_id,
+            part.number,
+            part.name,
+            work,
+            tuple(packer.shards),
+            intake.schema,
+            {name: moments.stored() for name, moments in packer.moments.items()},
+            dict(packer.skipped),
+            sorted(intake.metadata.huge_columns),
+            intake.first_sequence,
+            intake.sequence,
+            results,
+        )
+        return journal.record(self.store, finished)
+
+
+class _Output:
+    def __init__(self, packer: Packer, tag: str, threads: int, advance: Callable[[int], None]) -> None:
+        self.threads, self.left = threads, 0
+        self._packer, self._tag, self._advance = packer, tag, advance
+
+    def write(
+        self,
+        key: str,
+        fields: Mapping[str, Any],
+        meta: Mapping[str, Any] | None = None,
+        sequence: str | int | None = None,
+    ) -> None:
+        self._packer.write(key + self._tag if self._tag else key, fields, meta, sequence)
+
+    def skip(self, reason: str, count: int = 1) -> None:
+        self._packer.skip(reason, count)
+
+    def advance(self, size: int) -> None:
+        size = min(size, self.left)
+        self.left -= size
+        self._advance(size)

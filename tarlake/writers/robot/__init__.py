@@ -1,0 +1,196 @@
+"""`tarlake write robot`: a LeRobot dataset, as one sequence an episode."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from tarlake.errors import InputError, listing
+from tarlake.shards.checksums import file_hash
+from tarlake.storage.store import Store
+from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.robot import cameras
+from tarlake.writers.robot.cameras import Clip, Look
+from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of, is_text
+from tarlake.writers.robot.lerobot import INFO, STATS, Folder
+from tarlake.writers.sources import Location, expand
+
+log = logging.getLogger("tarlake")
+
+_SUFFIXES = {"jpeg": "jpg", "png": "png"}
+_BYTES_A_PIXEL = {"jpg": 0.3, "png": 1.5}  # about, of what a robot sees
+_RECORD_BYTES, _RECORDS_A_SHARD = 8 << 20, 8
+_LONGEST_SIDE = 8192
+_ASSETS = {INFO: "lerobot-info", STATS: "lerobot-stats"}
+
+
+def write_robot(
+    source: Location,
+    url: Location,
+    *,
+    video: bool = True,
+    camera: str | Iterable[str] | None = None,
+    size: str | tuple[int, int] | None = None,
+    frames: Literal["jpeg", "png"] = "jpeg",
+    drop: str | Iterable[str] | None = None,
+    **settings: Unpack[Settings],
+) -> int:
+    """Store a LeRobot dataset (v2.0, v2.1 or v3.0), and give the new version.
+
+    Args:
+        source: The folder with `meta/` and `data/`, or its URL.
+        url: The dataset to write.
+        video: Whether to store cameras at all.
+        camera: The cameras to store, by their names or the last part of them. By default, all.
+        size: The height and width to resize frames to, such as `"224x224"`.
+        frames: PNG keeps the decoded pixels exactly.
+        drop: Features to leave out.
+        settings: As for every converter.
+    """
+    if frames not in _SUFFIXES:
+        raise InputError(f"Frames cannot be stored as {frames!r}. Use one of {listing(_SUFFIXES)}.")
+    look, chosen, dropped = Look(_SUFFIXES[frames], _size(size)), _names(camera), _names(drop)
+    if chosen and not video:
+        raise InputError("--camera stores a camera, and --no-video stores none. Use one of them.")
+    job = Conversion(url, **settings)
+    files, _ = expand(source, None, job.store)
+    if files[0].named:
+        raise InputError(f"{files[0]} is a file. Name the LeRobot dataset's folder, with meta/ and data/.")
+    root = Store.at(source, files[0].store.options)
+    prefix = root.resolve("")[1].rstrip("/") + "/"
+    folder = Folder(str(root), {file.store.resolve("")[1].removeprefix(prefix): file for file in files})
+
+    filmed, pictured = _cameras(folder)
+    if unknown := [name for name in dropped if name not in (*folder.columns, *filmed)]:
+        raise InputError(f"--drop names {listing(unknown)}, but {root} has {listing(folder.columns, 50)}.")
+    kept = set(_chosen(chosen, [*filmed, *pictured]) if video else ()) - set(dropped)
+    left_out = {*filmed, *pictured, *dropped} - kept
+    filmed, pictured = ([name for name in names if name in kept] for names in (filmed, pictured))
+    features = _features(folder, filmed, pictured, left_out, job)
+    episodes = list(_episodes(folder, filmed, look))
+    if missing := len(folder.listed) - len(folder.listed.keys() & folder.episodes.keys()):
+        job.skipped["episode_without_rows"] = missing
+
+    used = {clip.file.store.url for episode in episodes for clip in episode.clips.values()}
+    read = ("meta/", "data/", *["images/"] * bool(pictured))
+    job.sources += [
+        one for path, one in folder.files.items() if path.startswith(read) or one.store.url in used
+    ]
+    job.total = sum(episode.work for episode in episodes)
+    record_size = min(_RECORD_BYTES, job.shard_size // _RECORDS_A_SHARD)
+    return job.run(
+        "robot",
+        {"cameras": [*filmed, *pictured], "size": look.size, "frames": frames, "drop": dropped or None},
+        episodes,
+        EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size),
+        timed=[f"{features.names[name]}.npy" for name in (*features.numbers, *filmed, *pictured)],
+        stats=[f"{features.names[name]}.npy" for name in features.numbers],
+        assets=lambda results: _assets(folder, job),
+    )
+
+
+def _cameras(folder: Folder) -> tuple[list[str], list[str]]:
+    """Those in videos, and those whose pictures are in the table."""
+    filmed, declared = folder.declared("video"), folder.declared("image")
+    pictured = []
+    for name, (kind, *_) in folder.columns.items():
+        is_picture = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+        if is_picture or (name in declared and dtype_of(kind) is None):
+            pictured.append(name)
+    # A camera that is declared as pictures and is not in the table can only be in videos.
+    filmed += [name for name in declared if name not in folder.columns]
+    return [name for name in filmed if name not in pictured], pictured
+
+
+def _chosen(names: list[str], known: list[str]) -> Iterator[str]:
+    for name in names or known:
+        matches = [name] if name in known else [one for one in known if one.endswith(f".{name}")]
+        if len(matches) != 1:
+            raise InputError(f"--camera {name} is not just one of the cameras. They are {listing(known)}.")
+        yield matches[0]
+
+
+def _features(
+    folder: Folder, filmed: list[str], pictured: list[str], left_out: set[str], job: Conversion
+) -> Features:
+    numbers, texts = {}, []
+    for name, kinds in folder.columns.items():
+        if name in {*left_out, *filmed, *pictured} or (name == TASK and all(map(is_text, kinds))):
+            continue
+        dtypes: list[Any] = [dtype_of(kind) for kind in kinds]
+        if name != TASK and all(dtype is not None for dtype in dtypes):
+            numbers[name] = np.result_type(*dtypes)
+        elif all(map(is_text, kinds)):
+            texts.append(name)
+        else:
+            log.warning("The feature %r is left out: no field can hold its type, %s.", name, kinds[0])
+            job.skipped["other_feature"] += 1
+    names = {}
+    for name in (*numbers, *texts, *filmed, *pictured):
+        names[name] = re.sub(r"^__|[^\w+=@#.-]|^\.|\.$|\.(?=\.)", "_", name)
+        if names[name] != name:
+            log.warning("The feature %r cannot name a field, so it is stored as %r.", name, names[name])
+    if len(set(names.values())) < len(names):
+        raise InputError(f"Some of {listing(names, 50)} would share a field. Leave one out with --drop.")
+    return Features(numbers, tuple(texts), tuple(pictured), names)
+
+
+def _episodes(folder: Folder, filmed: list[str], look: Look) -> Iterator[Episode]:
+    clips = {camera: _clips(folder, camera) for camera in filmed}
+    pixels = sum(
+        look.size[0] * look.size[1] if look.size else cameras.pixels_of(next(iter(own.values())).file)
+        for own in clips.values()
+        if own
+    )
+    for number, runs in folder.episodes.items():
+        listed = folder.listed.get(number, {}).get("tasks")
+        task = listed[0] if isinstance(listed, list) and listed else listed
+        rows, stored = sum(run.stop - run.start for run in runs), sum(run.work for run in runs)
+        size = stored + int(rows * pixels * _BYTES_A_PIXEL[look.suffix])
+        own = {camera: clips[camera][number] for camera in filmed}
+        yield Episode(number, tuple(runs), own, task if isinstance(task, str) else "", size, size)
+
+
+def _clips(folder: Folder, camera: str) -> dict[int, Clip]:
+    found = {number: folder.clip(camera, number) for number in folder.episodes}
+    if missing := [number for number, clip in found.items() if clip is None]:
+        raise InputError(
+            f"The camera {camera!r} of {folder.name} has no video for {len(missing):,} of {len(found):,} "
+            f"episodes ({listing(missing, 5)}). Download the videos, or {cameras.WITHOUT}. The cameras are "
+            f"{listing(chain(*_cameras(folder)))}."
+        )
+    return {number: clip for number, clip in found.items() if clip is not None}
+
+
+def _assets(folder: Folder, job: Conversion) -> Mapping[str, bytes]:
+    """LeRobot's own description and statistics. An append of other ones adds a hash to their names."""
+    assets, earlier = {}, job.base.assets if job.base else {}
+    for path, stem in _ASSETS.items():
+        if path in folder.files:
+            content = folder.read(path)
+            name, content_hash = f"{stem}.json", file_hash(content)
+            if name in earlier and earlier[name].hash != content_hash:
+                name = f"{stem}-{content_hash[:8]}.json"
+            if name not in earlier:
+                assets[name] = content
+    return assets
+
+
+def _size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
+    match = re.fullmatch(r"([1-9]\d{0,3})[xX×]([1-9]\d{0,3})", text)
+    if not match or max(int(match[1]), int(match[2])) > _LONGEST_SIDE:
+        raise InputError(
+            f"The size {size!r} is not HxW, each up to {_LONGEST_SIDE:,}. Write it like 224x224."
+        )
+    return int(match[1]), int(match[2])
+
+
+def _names(given: str | Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())

@@ -1,0 +1,203 @@
+"""`write text`: a corpus as one sequence of token ids."""
+
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, whole_number
+from tarlake.manifests import versions
+from tarlake.shards.checksums import file_hash
+from tarlake.text import pieces, published, tokenizers
+from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
+from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.text.corpus import SUFFIXES, Corpus, Span, is_table
+from tarlake.writers.text.passages import RECORD_OVERHEAD, Cutter, Passage
+from tarlake.writers.units import Output
+
+FIELD, SEQUENCE = "tokens", "corpus"
+
+_LIMIT_ASSET = "vocab_size.txt"
+_MOST_RECORD_TOKENS, _FEWEST_RECORD_TOKENS = 1 << 18, 256
+_FEWEST_RECORDS_IN_SHARD = 4
+_MARGIN = 1.05  # a part that turns out too large ends in a sliver of a shard
+
+
+def write_text(
+    sources: Locations,
+    url: Location,
+    *,
+    tokenizer: str | None = None,
+    column: str | None = None,
+    encoding: str | None = None,
+    vocab_size: int | None = None,
+    **settings: Unpack[Settings],
+) -> int:
+    """Encode text into the timed field `tokens`, store the tokenizer with it, and return the new version.
+
+    Args:
+        sources: Text, JSON Lines or Parquet files, or folders or globs of them, at any fsspec URL.
+        url: The dataset.
+        tokenizer: `gpt2`, `char`, another tiktoken name or `hf:NAME-OR-FOLDER`. By default an append uses
+            the dataset's own, and any other write `gpt2`.
+        column: The column of a table that holds the text, by default `text`.
+        encoding: That of the files without a BOM, by default UTF-8.
+        vocab_size: Ids from this one up are dropped and counted. An append inherits it.
+    """
+    limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
+    job = Conversion(url, **settings)
+    job.find(sources, SUFFIXES)
+    corpus = Corpus(column, encoding)
+    corpus.check(job.sources)
+    if job.base is None:
+        tokenizer = "gpt2" if tokenizer is None else tokenizer
+        chosen = _new_tokenizer(job, corpus, tokenizer)
+        asset = chosen.dump()
+    else:
+        chosen, asset = _inherited_tokenizer(job, tokenizer)
+        limit = _inherited_limit(job, limit)
+    table = next(filter(is_table, job.sources), None)
+    if table and chosen.vocab_size and chosen.end_of_text is None:
+        raise InputError(
+            f"Each row of {table} is to be followed by an end-of-text id, or a newline for char, and this "
+            "tokenizer has none. Use another, or convert the table to plain text."
+        )
+    dtype = np.min_scalar_type(max(1, min(chosen.vocab_size, limit or chosen.vocab_size)) - 1)
+    fitting = job.shard_size // (_FEWEST_RECORDS_IN_SHARD * dtype.itemsize)
+    length = max(_FEWEST_RECORD_TOKENS, min(fitting, _MOST_RECORD_TOKENS))
+    options = {"tokenizer": tokenizer, "column": column, "encoding": encoding, "vocab_size": limit}
+    encoder = _Encoder(corpus, chosen, limit, dtype, length)
+    cutter = Cutter(corpus, chosen, encoder.density(job.sources[0]), job.shard_size)
+    assets = {tokenizers.ASSET: asset} | ({} if limit is None else {_LIMIT_ASSET: b"%d" % limit})
+    digest = file_hash(asset)  # what a name stands for may change between runs
+    return job.run(
+        "text",
+        options,
+        cutter.passages(job.sources, job.skipped),
+        encoder,
+        timed=[FIELD],
+        assets=lambda results: assets,
+        continue_sequence=True,
+        depends_on=lambda number: digest,
+    )
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Turns a passage into records of `length` ids below `limit`."""
+
+    corpus: Corpus
+    tokenizer: Tokenizer
+    limit: int | None
+    dtype: np.dtype[Any]
+    length: int
+
+    def __call__(self, passage: Passage, output: Output) -> None:
+        skipped: Counter[str] = Counter()
+        groups = passage.groups(self.corpus, self.tokenizer, skipped, output.advance)
+        with closing(_encode(self.tokenizer, groups, output.threads)) as ids:
+            kept = ids if self.limit is None else _below(self.limit, ids, skipped)
+            for number, tokens in enumerate(_records(kept, self.length, self.dtype)):
+                output.write(
+                    f"{passage.number:06d}-{number:04d}", {f"{FIELD}.npy": tokens}, sequence=SEQUENCE
+                )
+        for reason, count in skipped.items():
+            output.skip(reason, count)
+
+    def density(self, source: Source) -> float:
+        """About the bytes of shards that a byte of text gives, to judge by the start of a source."""
+        first = list(islice(self.corpus.groups([Span(source)], self.tokenizer, Counter()), 1))
+        text = sum(len(piece.text.encode()) + piece.ends_row for _, group in first for piece in group)
+        ids = sum(map(len, _encode(self.tokenizer, first, 1)))
+        return _MARGIN * (self.dtype.itemsize + RECORD_OVERHEAD / self.length) * (ids + 1) / (text + 1)
+
+
+def _new_tokenizer(job: Conversion, corpus: Corpus, name: str) -> Tokenizer:
+    if name != "char":
+        return published.find(name)
+    job.total *= 2  # the vocabulary takes a pass of its own
+    return CharTokenizer(corpus.characters(job.sources, job.advance))
+
+
+def _stored(job: Conversion, asset: str) -> bytes | None:
+    file = job.base.assets.get(asset) if job.base else None
+    return None if file is None else versions.read_checked(job.store, file)
+
+
+def _inherited_tokenizer(job: Conversion, name: str | None) -> tuple[Tokenizer, bytes]:
+    asset = _stored(job, tokenizers.ASSET)
+    if asset is None:
+        raise InputError(f"{job.store} is not a text dataset: it has no tokenizer. Write to another place.")
+    own = tokenizers.load(asset)
+    if name is not None and not (
+        isinstance(own, CharTokenizer) if name == "char" else published.find(name).dump() == own.dump()
+    ):
+        raise InputError(
+            f"{job.store} was written with another tokenizer than {name!r}, so their ids would not agree. "
+            "Leave --tokenizer out to use the dataset's own, or use --mode overwrite."
+        )
+    return own, asset
+
+
+def _inherited_limit(job: Conversion, limit: int | None) -> int | None:
+    stored = _stored(job, _LIMIT_ASSET)
+    own = None if stored is None else int(stored)
+    if limit not in (None, own):
+        was = "without --vocab-size" if own is None else f"with --vocab-size {own}"
+        raise InputError(f"{job.store} was written {was}. Leave it out to append, or use --mode overwrite.")
+    return own
+
+
+def _encode(
+    tokenizer: Tokenizer, groups: Iterable[tuple[Source, list[pieces.Piece]]], workers: int
+) -> Generator[Ids, None, None]:
+    """The ids of each group, in order. Only a few groups for each thread are held at once."""
+
+    def encode(source: Source, group: list[pieces.Piece]) -> Ids:
+        try:
+            return pieces.encode(tokenizer, group)
+        except InputError as error:
+            remedy = "Use another tokenizer."
+            if isinstance(tokenizer, CharTokenizer):
+                remedy = "An append cannot add characters: write all of the text again with --mode overwrite."
+            raise InputError(f"Cannot encode {source}. {error} {remedy}") from None
+
+    if workers == 1 or isinstance(tokenizer, CharTokenizer):  # a look-up costs less than a hand-over
+        yield from (encode(*group) for group in groups)
+        return
+    waiting: deque[Future[Ids]] = deque()
+    with ThreadPoolExecutor(workers, thread_name_prefix="tarlake-encode") as pool:
+        for group in groups:
+            waiting.append(pool.submit(encode, *group))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _below(limit: int, parts: Iterable[Ids], skipped: Counter[str]) -> Iterator[Ids]:
+    for ids in parts:
+        kept = ids[ids < limit]
+        skipped["token_beyond_vocab_size"] += len(ids) - len(kept)
+        yield kept
+
+
+def _records(parts: Iterable[Ids], length: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+    """The same ids, `length` at a time, in one buffer that each record reuses."""
+    record, filled = np.empty(length, dtype), 0
+    for ids in parts:
+        while len(ids):
+            taken, ids = ids[: length - filled], ids[length - filled :]
+            record[filled : filled + len(taken)] = taken
+            filled += len(taken)
+            if filled == length:
+                yield record
+                filled = 0
+    if filled:
+        yield record[:filled]

@@ -1,0 +1,150 @@
+"""A corpus cut into units of about equal size, at places where the tokenizer cannot merge across."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
+
+import msgspec
+
+from tarlake.text import pieces
+from tarlake.text.pieces import Piece
+from tarlake.text.tokenizers import CharTokenizer, Tokenizer
+from tarlake.writers import compression, decoding
+from tarlake.writers.sources import Source
+from tarlake.writers.text import tables
+from tarlake.writers.text.corpus import Corpus, OnRead, Span, is_parquet, is_table
+
+RECORD_OVERHEAD = 1152  # at most, in headers and padding
+
+_FEWEST_BYTES, _MOST_CARRIED = 16 << 10, 4 << 20  # of text in a unit
+_LEAD, _SEARCH = 2 << 10, 64 << 10  # the bytes read before a place that may be cut, and in all
+_TRIES = 50
+_WORD_END, _LINE_END = re.compile(rb"(?<=\S)[ \r\n]"), re.compile(rb"(?<=\n)")
+_ASCII_IS_ASCII = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")  # encodings that can be entered anywhere
+_PACKED, _PARQUET = 3.5, 2  # about how much text a stored byte holds
+_LARGE_SHARE = 1 / 8
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Some spans, or the pieces in `data` of its only span, which the parent had to read."""
+
+    spans: tuple[Span, ...]
+    size: int
+    work: int
+    data: bytes = field(default=b"", repr=False)
+    number: int = 0
+
+    def groups(
+        self, corpus: Corpus, tokenizer: Tokenizer, skipped: Counter[str], on_read: OnRead
+    ) -> Iterator[tuple[Source, list[Piece]]]:
+        if not self.data:
+            return corpus.groups(self.spans, tokenizer, skipped, on_read)
+        return (
+            (self.spans[0].source, group)
+            for group in msgspec.msgpack.decode(self.data, type=list[list[Piece]])
+        )
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """`density` is about how many bytes of shards a byte of text gives."""
+
+    corpus: Corpus
+    tokenizer: Tokenizer
+    density: float
+    shard_size: int
+
+    def passages(self, sources: list[Source], skipped: Counter[str]) -> Iterator[Passage]:
+        total = sum(source.size for source in sources)
+        alone = chain.from_iterable(self._of(source, total, skipped) for source in sources)
+        for number, passage in enumerate(self._joined(alone)):
+            yield replace(passage, number=number, size=passage.size + RECORD_OVERHEAD)  # its last is short
+
+    @property
+    def _target(self) -> int:
+        """The bytes of text in a unit."""
+        return max(int(self.shard_size / 8 / self.density), _FEWEST_BYTES)
+
+    def _joined(self, passages: Iterator[Passage]) -> Iterator[Passage]:
+        """Small files share a unit, and so its records."""
+        spans: list[Span] = []
+        size = work = 0
+        for passage in chain(passages, [None]):
+            if spans and (
+                passage is None or passage.data or size + passage.size > self._target * self.density
+            ):
+                yield Passage(tuple(spans), size, work)
+                spans, size, work = [], 0, 0
+            if passage is not None and passage.data:
+                yield passage
+            elif passage is not None:
+                spans += passage.spans
+                size, work = size + passage.size, work + passage.work
+
+    def _of(self, source: Source, total: int, skipped: Counter[str]) -> Iterator[Passage]:
+        growth = (
+            _PARQUET if is_parquet(source) else 1 if source.name.lower().endswith(source.suffix) else _PACKED
+        )
+        whole = Passage((Span(source),), int(source.size * growth * self.density), source.size)
+        if source.size * growth <= self._target:
+            yield whole
+        elif is_parquet(source):
+            groups = tables.row_groups(source, self.corpus.text_column)
+            text = sum(groups) or 1
+            for number, size in enumerate(groups):
+                span = Span(source, number, number + 1)
+                yield Passage((span,), int(size * self.density), source.size * size // text)
+        elif encoding := self._enterable(source):
+            yield from self._ranges(source, encoding)
+        elif source.size > _LARGE_SHARE * total and whole.size > self.shard_size:
+            yield from self._carried(source, skipped)  # or one worker would have most of the work
+        else:
+            yield whole
+
+    def _enterable(self, source: Source) -> str | None:
+        head = source.store.read_range("", 0, min(_LEAD, source.size))
+        encoding = codecs.lookup(decoding.encoding_of(head, self.corpus.encoding)).name
+        return (
+            encoding if _ASCII_IS_ASCII.fullmatch(encoding) and not compression.compression_of(head) else None
+        )
+
+    def _ranges(self, source: Source, encoding: str) -> Iterator[Passage]:
+        places = range(self._target, source.size - self._target // 4, self._target)
+        cuts = filter(None, (self._cut(source, encoding, place) for place in places))
+        for span, later in pairwise(chain([Span(source)], cuts, [Span(source, source.size)])):
+            length = later.start - span.start
+            yield Passage((replace(span, stop=later.start),), int(length * self.density), length)
+
+    def _cut(self, source: Source, encoding: str, place: int) -> Span | None:
+        """The span that begins at the first safe place from `place` on, if one is near."""
+        first = place - _LEAD
+        window = source.store.read_range("", first, min(first + min(_SEARCH, self._target), source.size))
+        matches = (_LINE_END if is_table(source) else _WORD_END).finditer(window, _LEAD, len(window) - _LEAD)
+        for _, match in zip(range(_TRIES), matches):
+            span = Span(source, first + (at := match.start()), encoding=encoding)
+            if is_table(source) or isinstance(self.tokenizer, CharTokenizer):
+                return span
+            before, after = (
+                decoding.excerpt(side, encoding) for side in (window[:at], window[at : at + _LEAD])
+            )
+            if not before[-1:].isspace() and (context := pieces.context(self.tokenizer, before, after)):
+                return replace(span, context=context)
+        return None
+
+    def _carried(self, source: Source, skipped: Counter[str]) -> Iterator[Passage]:
+        reads: list[int] = []
+        groups: list[list[Piece]] = []
+        length = 0
+        read = self.corpus.groups([Span(source)], self.tokenizer, skipped, reads.append)
+        for _, group in chain(read, [(source, [])]):
+            groups += [group] if group else []
+            length += sum(len(piece.text) + 1 for piece in group)
+            if groups and (not group or length >= min(self._target, _MOST_CARRIED)):
+                yield Passage(
+                    (Span(source),), int(length * self.density), sum(reads), msgspec.msgpack.encode(groups)
+                )
+                groups, length, reads[:] = [], 0, []

@@ -1,0 +1,95 @@
+"""The mean, standard deviation and RMS of each channel: from `stats.yaml`, or measured on the train split."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.errors import InputError, MissingFileError, listing
+from tarlake.extras import require
+from tarlake.manifests.model import Statistics
+from tarlake.manifests.statistics import Moments
+from tarlake.storage.store import Store
+from tarlake.writers.well.header import Variable
+
+Table: TypeAlias = dict[str, list[float]]  # each statistic's value for each channel
+
+_KINDS = ("mean", "std", "rms")
+_REMEDY = "Correct it, or pass --compute-stats to measure the train split instead."
+
+
+def read_published(store: Store, fields: Mapping[str, Sequence[Variable]]) -> dict[str, Table] | None:
+    """The table of each stored field, or None if there is no such file."""
+    yaml = require("yaml", "well", "Reading stats.yaml")
+    try:
+        document = yaml.load(
+            store.read(""), yaml.BaseLoader
+        )  # all text, so that `on` and `1e-4` keep their sense
+    except MissingFileError:
+        return None
+    except yaml.YAMLError as error:
+        raise InputError(f"{store} is not YAML ({' '.join(str(error).split())}). {_REMEDY}") from None
+    kinds = [kind for kind in _KINDS if isinstance(document, dict) and kind in document]
+    if "rms" not in kinds and kinds != ["mean", "std"]:
+        raise InputError(f"{store} has neither `mean` and `std`, nor `rms`. {_REMEDY}")
+    tables = {}
+    for name, variables in fields.items():
+        table = {
+            kind: [value for one in variables for value in _values(store, document[kind], kind, one)]
+            for kind in kinds
+        }
+        tables[name] = table if "rms" in table else _with_rms(table["mean"], table["std"])
+    return tables
+
+
+def _values(store: Store, section: Any, kind: str, variable: Variable) -> list[float]:
+    given = section if isinstance(section, dict) else {}
+    if variable.name not in given:
+        raise InputError(
+            f"{store} has no {kind} for the field {variable.name!r}, only for {listing(given)}. {_REMEDY}"
+        )
+    try:
+        values = np.array(given[variable.name], np.float64).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if len(values) not in (1, variable.width) or not np.isfinite(values).all():
+        raise InputError(
+            f"{store} has {given[variable.name]!r:.80} as the {kind} of {variable.name!r}, which needs a "
+            f"finite number for each of its {variable.width} components. {_REMEDY}"
+        )
+    return list(np.broadcast_to(values, variable.width).tolist())
+
+
+class Meter:
+    """Measures the finite values of each channel of stored fields."""
+
+    def __init__(self) -> None:
+        self._moments: dict[str, Moments] = {}
+
+    def add(self, name: str, values: NDArray[Any]) -> None:
+        new, old = Moments.of(values, timed=False), self._moments.get(name)
+        self._moments[name] = new if old is None else old.merged(new)
+
+    def result(self) -> dict[str, Any]:
+        """As JSON values, for `measured`."""
+        return {name: moments.stored().values for name, moments in self._moments.items()}
+
+
+def measured(results: Iterable[Mapping[str, Any]]) -> dict[str, Table]:
+    """The table of each stored field that meters saw. A channel with no finite value has zeros."""
+    parts: dict[str, list[Moments]] = {}
+    for result in results:
+        for name, found in result.items():
+            parts.setdefault(name, []).append(Moments.from_stored(Statistics((len(found["count"]),), found)))
+    totals = {name: reduce(Moments.merged, moments) for name, moments in parts.items()}
+    return {
+        name: _with_rms(total.mean.tolist(), np.sqrt(total.squares / np.maximum(total.count, 1)).tolist())
+        for name, total in totals.items()
+        if np.isfinite(total.squares).all()
+    }
+
+
+def _with_rms(mean: list[float], std: list[float]) -> Table:
+    return {"mean": mean, "std": std, "rms": np.hypot(mean, std).tolist()}
