@@ -30,10 +30,13 @@ def rate(work: Callable[[], float]) -> Callable[[], float]:
 
 def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
     """The median of each one's results. They take turns, after one round that warms caches and is dropped."""
+    gc.collect()
+    gc.freeze()  # or whoever makes the most objects would pay for scanning everyone's imports
     results: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
             results[name].append(contender())
+    gc.unfreeze()
     return {name: statistics.median(found[1:]) for name, found in results.items()}
 
 

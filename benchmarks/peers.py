@@ -6,9 +6,11 @@ import io
 import logging
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,9 +19,12 @@ import numpy as np
 import torch
 
 from benchmarks import samples
+from benchmarks.measure import rate
 from benchmarks.samples import BATCH, SHARD_BYTES, Samples
 
-Epoch = Callable[[], int]  # gives the number of samples that it read
+Epoch = Callable[[], float]  # gives the samples that it read a second
+
+_SLOW_SECONDS = 1.0
 
 os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
@@ -39,7 +44,7 @@ def installed() -> dict[str, Callable[[Samples, Path], list[Epoch]]]:
 
 def _webdataset(size: Samples, folder: Path) -> list[Epoch]:
     samples.write_webdataset(size(), folder)
-    return [partial(samples.read_webdataset, sorted(map(str, folder.iterdir())))]
+    return [rate(partial(samples.read_webdataset, sorted(map(str, folder.iterdir()))))]
 
 
 def _litdata(size: Samples, folder: Path) -> list[Epoch]:
@@ -56,14 +61,15 @@ def _litdata(size: Samples, folder: Path) -> list[Epoch]:
         data = litdata.StreamingDataset(str(folder), shuffle=True, batch_decode=batch_decode)
         return _batched(sample["x"] for sample in data)
 
-    return [partial(read, "auto"), partial(read, 0)]
+    return [rate(partial(read, "auto")), rate(partial(read, 0))]
 
 
 def _energon(size: Samples, folder: Path) -> list[Epoch]:
     from megatron import energon
     from megatron.energon.flavors import BaseWebdatasetFactory
+    from megatron.energon.savable_loader import BasicDataLoader
 
-    samples.write_webdataset(size(), folder)
+    samples.write_webdataset(size._replace(count=size.count // 4)(), folder)  # it indexes slowly
     names = sorted(path.name for path in folder.iterdir())
     with _quiet():
         BaseWebdatasetFactory.prepare_dataset(folder, names, split_parts_ratio=[("train", 1.0)], workers=1)
@@ -77,14 +83,16 @@ def _energon(size: Samples, folder: Path) -> list[Epoch]:
     class Encoder(energon.TaskEncoder):
         cookers = (energon.Cooker(cook),)
 
-    def read() -> int:
-        options = {"batch_size": None, "shuffle_buffer_size": 1000, "max_samples_per_sequence": None}
+    def read() -> float:
+        options = {"batch_size": None, "shuffle_buffer_size": 100, "max_samples_per_sequence": None}
         config = energon.WorkerConfig(rank=0, world_size=1, num_workers=0)
         with _quiet():
             data = energon.get_train_dataset(
                 folder, worker_config=config, task_encoder=Encoder(), repeat=False, **options
             )
-            return _batched(sample.image for sample in energon.get_loader(data))
+            # By default it collects garbage every ten samples, which takes most of its time.
+            loader = BasicDataLoader(data, gc_collect_every_n_steps=0, watchdog_timeout_seconds=None)
+            return _steady(sample.image for sample in loader)
 
     return [read]
 
@@ -100,17 +108,29 @@ def _streaming(size: Samples, folder: Path) -> list[Epoch]:
         for _, array in size():
             writer.write({"x": array})
 
-    def read() -> int:
+    def read() -> float:
         data = streaming.StreamingDataset(local=str(folder), shuffle=True, batch_size=BATCH)
-        return _batched(sample["x"] for sample in data)
+        try:
+            return _steady(sample["x"] for sample in data)
+        finally:
+            data._iterator.exit()  # or its threads would go on polling, in the others' turns
 
     return [read]
+
+
+def _steady(arrays: Iterator[np.ndarray]) -> float:
+    """For a peer whose epoch takes too long: its rate for a while after its first batch."""
+    _batched(islice(arrays, BATCH))
+    count, start = 0, time.perf_counter()
+    while time.perf_counter() - start < _SLOW_SECONDS and (more := _batched(islice(arrays, BATCH))):
+        count += more
+    return count / (time.perf_counter() - start)
 
 
 def _batched(arrays: Iterator[np.ndarray]) -> int:
     """One `stack` a batch, which is faster than the collation of torch's `DataLoader`."""
     count = 0
-    while batch := [array for _, array in zip(range(BATCH), arrays)]:
+    while batch := list(islice(arrays, BATCH)):
         count += len(torch.from_numpy(np.stack(batch)))
     return count
 

@@ -18,7 +18,7 @@ def run(folder: Path) -> None:
         samples.write_tarlake(size(), place / "tarlake")
         contenders = {"tarlake": rate(partial(samples.read_tarlake, place / "tarlake"))}
         for name, prepare in others.items():
-            settings = [rate(partial(_checked, epoch, size.count)) for epoch in prepare(size, place / name)]
+            settings = prepare(size, place / name)
             contenders[name] = lambda settings=settings: max(setting() for setting in settings)
         contenders["copy in memory"] = rate(partial(_copy, np.stack([array for _, array in size()])))
         columns.append(interleaved(contenders, rounds=3))
@@ -26,12 +26,6 @@ def run(folder: Path) -> None:
     rows = [[name, *(_cell(rates, name) for rates in columns)] for name in columns[0]]
     header = ["Loader", *(size.name for size in samples.SIZES)]
     table("read: samples a second, and how many times that tarlake reads", header, rows)
-
-
-def _checked(epoch: peers.Epoch, expected: int) -> int:
-    count = epoch()
-    assert count == expected, count
-    return count
 
 
 def _copy(arrays: np.ndarray) -> int:

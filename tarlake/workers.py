@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -90,9 +90,10 @@ class _Channel(Generic[Item]):
             self._changed.notify_all()
 
 
+@contextmanager
 def ahead(
     items: Generator[Item, None, None], depth: int, cancel: Callable[[], None] | None = None
-) -> Generator[Item, None, None]:
+) -> Iterator[Iterator[Item]]:
     """Run a generator in a thread, up to `depth` items ahead. Its error comes after the items before it.
 
     `cancel` is called when the consumer is done, to cut short what the generator is waiting for.
@@ -106,7 +107,7 @@ def ahead(
 
     worker = Worker("prefetch", lambda: channel.fill(items), interrupt)
     try:
-        yield from channel.drain()
+        yield channel.drain()
     finally:
         worker.stop()
 

@@ -45,7 +45,7 @@ class Lease:
         self._worker: Worker | None = None
 
     def take(self) -> None:
-        write_file(self._store, self._path, self._content())
+        write_file(self._store, self._path, self._content(), durable=False)  # a power cut ends the write too
         # Some S3 look-alikes ignore If-None-Match. A file known to exist shows whether this one does.
         if not self._store.is_local:
             with suppress(StorageError):

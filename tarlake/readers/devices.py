@@ -42,7 +42,7 @@ def moved(
         return tensor
 
     def hand_over() -> Generator[Step, None, None]:
-        with closing(ahead(copy(), _BATCHES_AHEAD)) as ready:
+        with ahead(copy(), _BATCHES_AHEAD) as ready:
             for step in ready:
                 yield step._replace(value=_each_tensor(claim, step.value)) if is_cuda else step
 

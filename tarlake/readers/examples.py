@@ -3,9 +3,10 @@
 import logging
 import math
 import os
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -35,6 +36,7 @@ log = logging.getLogger("tarlake")
 
 _RUN_BYTES, _RUN_STEPS = 1 << 20, 128  # batches pass from thread to thread in runs of up to this much
 _RUNS_AHEAD = 2
+_SLOW_SECONDS, _SLOW_STEPS = 200e-6, 2  # this many steps in a row, each this long, start the thread
 _TINY_DATASET_BYTES, _TINY_BLOCK_BYTES = 32 << 20, 64 << 10
 _STAND_IN_TRIES = 64
 
@@ -109,12 +111,22 @@ class Examples(Source):
         return self.pipeline.run(Batch(values, example_seeds(hash_words(self.seed), indices), absent, False))
 
     def batches(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
-        watch, run = Watch(counts), self.pipeline.run
-        with closing(ahead(self._runs(chunks(), watch, counts), _RUNS_AHEAD, watch.cancel)) as runs:
-            for batches in runs:
+        """Reading moves to a thread once the loop leaves it time. Until then two would only trade the GIL."""
+        watch, run, clock = Watch(counts), self.pipeline.run, time.perf_counter
+        slow_steps = 0
+        with ExitStack() as stack:
+            runs: Iterator[list[Batch]] = stack.enter_context(
+                closing(own := self._runs(chunks(), watch, counts))
+            )
+            while (batches := next(runs, None)) is not None:
                 batches.reverse()
                 while batches:
+                    start = clock()
                     yield run(batches.pop())
+                    if runs is own:
+                        slow_steps = slow_steps + 1 if clock() - start > _SLOW_SECONDS else 0
+                        if slow_steps == _SLOW_STEPS:
+                            runs = stack.enter_context(ahead(own, _RUNS_AHEAD, watch.cancel))
 
     def _runs(
         self, chunks: Iterator[Draws], watch: Watch, counts: Counts
@@ -152,10 +164,10 @@ class Examples(Source):
 
     def _read(self, drawn: _Drawn, files: Files, counts: Counts) -> Iterator[Batch]:
         draws, all_indices, seeds, plan = drawn
-        has_filler = not draws.valid.all()
+        all_valid, has_filler = draws.valid.copy(), not draws.valid.all()
         files.refresh()
         for step, (first, stop) in enumerate(pairwise(boundaries(draws.counts).tolist())):
-            indices, valid, skips = all_indices[first:stop].copy(), draws.valid[first:stop].copy(), []
+            indices, valid, skips = all_indices[first:stop], all_valid[first:stop], []
             try:
                 values, absent = plan.read(step, files) if plan else reader.read(self.view, indices, counts)
             except DamageError:

@@ -22,13 +22,14 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 class Output:
     """A new file, written front to back. It is on stable storage once `finish` returns."""
 
-    def __init__(self, store: Store, path: str) -> None:
+    def __init__(self, store: Store, path: str, durable: bool = True) -> None:
+        self._durable = durable
         self._url = store.url_of(path)
         self._local = store.is_local
         self._file: Any
         with explained("write", self._url):
             if self._local:
-                self._file = _open_local(self._url)
+                self._file = _open_local(self._url, durable)
             else:
                 filesystem, name = store.resolve(path)
                 _make_remote_folder(store, filesystem, name)
@@ -40,10 +41,13 @@ class Output:
             if self._local:
                 self._file.flush()  # or a forked child could write what is buffered a second time
 
-    def finish(self) -> None:
+    def finish(self, forget: bool = False) -> None:
+        """With `forget`, a local file then leaves the page cache."""
         with explained("write", self._url):
-            if self._local:
+            if self._local and self._durable:
                 os.fsync(self._file.fileno())
+                if forget and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._file.close()
 
     def abandon(self) -> None:
@@ -57,8 +61,8 @@ class Output:
                 self._file.close()
 
 
-def write_file(store: Store, path: str, data: bytes) -> None:
-    """Write a whole file to stable storage, replacing any of that name."""
+def write_file(store: Store, path: str, data: bytes, durable: bool = True) -> None:
+    """Write a whole file, replacing any of that name. Unless `durable`, a power cut may undo it."""
     if not store.is_local:
 
         def put(filesystem: Any, name: str) -> None:
@@ -67,7 +71,7 @@ def write_file(store: Store, path: str, data: bytes) -> None:
 
         store.request("write", path, put)
         return
-    output = Output(store, path)
+    output = Output(store, path, durable)
     try:
         output.write(data)
         output.finish()
@@ -132,9 +136,9 @@ def warn_not_atomic(store: Store) -> None:
     )
 
 
-def _open_local(path: str) -> BinaryIO:
+def _open_local(path: str, durable: bool) -> BinaryIO:
     def attempt() -> BinaryIO:
-        _make_folder(os.path.dirname(path))
+        _make_folder(os.path.dirname(path), durable)
         return open(path, "wb")
 
     # A writer that gives up removes the empty folders of a new dataset, perhaps between these two steps.
@@ -144,14 +148,15 @@ def _open_local(path: str) -> BinaryIO:
     return attempt()
 
 
-def _make_folder(folder: str) -> None:
+def _make_folder(folder: str, durable: bool = True) -> None:
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
         if not os.path.lexists(parent):
             _make_folder(parent)
         with suppress(FileExistsError):
             os.mkdir(folder)
-        _sync_folder(parent)
+        if durable:
+            _sync_folder(parent)
 
 
 def _make_remote_folder(store: Store, filesystem: Any, name: str) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,9 +74,7 @@ def to_array(column: Any) -> Any:
 
 def to_tensors(columns: Mapping[str, Any]) -> dict[str, Any]:
     """With arrays as tensors of the same memory, but for dtypes that torch lacks."""
-    from torch import from_numpy
-
-    result = dict(columns)
+    from_numpy, result = _from_numpy(), dict(columns)
     for name, column in columns.items():
         if type(column) is np.ndarray:
             if column.dtype in _TORCH_DTYPES:
@@ -83,6 +82,13 @@ def to_tensors(columns: Mapping[str, Any]) -> dict[str, Any]:
         elif type(column) is list and np.ndarray in map(type, column):
             result[name] = [from_numpy(one.copy()) if _is_torch_array(one) else one for one in column]
     return result
+
+
+@cache
+def _from_numpy() -> Callable[[Any], Any]:
+    from torch import from_numpy
+
+    return from_numpy
 
 
 def _is_torch_array(value: Any) -> bool:

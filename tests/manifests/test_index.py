@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tarlake import DamageError, Writer
+from tarlake import DamageError, InputError, Writer
 from tarlake.manifests import index, versions
 from tarlake.storage.store import Store
 from tests.support import stored
@@ -60,6 +60,9 @@ def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(tmp_pa
         for number, meta in enumerate(metadata):
             fields = {"txt": "a"} if number < 7 else {"x.npy": np.arange(number)}
             writer.write(str(number), fields, meta, sequence="s" if 1 <= number < 4 else None)
+        for repeated in "09":
+            with pytest.raises(InputError, match="written already"):
+                writer.write(repeated, {"txt": "again"})
     (shard,) = stored.manifest(tmp_path)["shards"]
     columns = stored.index(tmp_path, shard).to_pydict()
     for name in ("v", "early", "late"):

@@ -7,7 +7,7 @@ import pytest
 import tarlake
 from tarlake import DamageError
 from tests.support import stored
-from tests.support.reading import numbers_in, values_of, write_numbers
+from tests.support.reading import numbers_in, take, values_of, write_numbers
 
 
 def flip(url, number, width=4):
@@ -31,6 +31,12 @@ def until_error(batches):
     return seen, str(caught.value)
 
 
+@pytest.fixture(params=[0, 1000], ids=["thread", "no thread"])
+def _either_way(request, monkeypatch):
+    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", request.param)
+
+
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("width", [4, 2000, 40_000])
 def test_a_flipped_byte_stops_the_loop_at_its_step_and_names_shard_and_key(url, width):
     order = numbers_in(write_numbers(url, 40, width, shard_size="200KB").stream(4))
@@ -61,12 +67,16 @@ def test_a_cut_or_missing_shard_is_an_error_that_names_shard_and_key(url, harm, 
     assert ("is missing" if harm == "delete" else "past the end") in message
 
 
-def test_a_shard_that_is_cut_during_the_loop_does_not_kill_the_process(tmp_path):
+@pytest.mark.parametrize("slow_seconds", [0, 1000])
+def test_a_shard_that_is_cut_during_the_loop_does_not_kill_the_process(tmp_path, monkeypatch, slow_seconds):
+    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", slow_seconds)
     data = write_numbers(tmp_path / "data", 3000)
     loop = iter(data.stream(1, shuffle=False))
-    next(loop)
+    take(loop, 3)
     threads = [thread for thread in threading.enumerate() if thread.name == "tarlake-prefetch"]
-    threads[0].join(0.5)  # until it has filled its queue
+    assert len(threads) == (not slow_seconds)
+    for thread in threads:
+        thread.join(0.5)  # until it has filled its queue
     os.truncate(tmp_path / "data" / stored.manifest(tmp_path / "data")["shards"][0]["path"], 4096)
     assert "past the end" in until_error(loop)[1]
 

@@ -199,7 +199,8 @@ def test_streaming_leaves_the_global_generators_alone(data):
     assert plain([torch.get_rng_state(), np.random.get_state()[1]]) == before
 
 
-def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
+def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd, monkeypatch):
+    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", 0)  # so that the longer loops get a thread
     data = write_numbers(url, 400, width=2000, shard_size="500KB")
 
     def in_use():
@@ -210,9 +211,9 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
         )
 
     numbers_in(data.stream())
-    before, stream = in_use(), data.stream(2)
-    seen = [number for _ in range(100) for number in numbers_in(take(stream, 1))]
-    assert seen == numbers_in(data.stream(2))[:200]
+    before, stream = in_use(), data.stream(1)
+    seen = [number for loop in range(100) for number in numbers_in(take(stream, 1 + loop % 2 * 3))]
+    assert seen == numbers_in(data.stream(1))[:250]
     assert in_use() == before
     assert capfd.readouterr().err == ""
 
@@ -220,7 +221,8 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
 @pytest.mark.parametrize("opening", ["import tarlake", "import torch, tarlake\ndef unused(): pass"])
 def test_a_program_may_end_in_the_middle_of_a_loop(url, opening):
     write_numbers(url, 400, width=2000, shard_size="500KB")
-    code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2)); next(loop)"
+    code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2))"
+    code += "\nimport time\nfor _ in range(4): next(loop); time.sleep(0.01)"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, b"")
 

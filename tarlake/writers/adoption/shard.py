@@ -78,7 +78,7 @@ def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
 
     blocks = (block for block in compression.blocks(source))
     try:
-        with closing(blocks if source.store.is_local else ahead(blocks, _BLOCKS_AHEAD)) as coming:
+        with closing(blocks) if source.store.is_local else ahead(blocks, _BLOCKS_AHEAD) as coming:
             grouper.read(scanner := Scanner(passing(coming)))
         if copy is not None:
             copy.finish()

@@ -31,12 +31,12 @@ class Packer:
         if isinstance(key, str):
             if type(key) is not str:
                 key = plain_text(key)
-            if key in self.open_shard.keys:
+            if key <= self.open_shard.greatest_key and self.open_shard.has(key):
                 raise InputError(f"The key {key!r} was written already. Give each record its own key.")
         record = self.intake.accept(key, fields, meta, sequence)
         try:
             if not self.open_shard.add(record):
-                self.shards.append(self.open_shard.finish(self.intake.schema))
+                self.shards.append(self.open_shard.finish(self.intake.schema, is_last=False))
                 self.open_shard = self._next_shard()
                 self.open_shard.add(record)
             if self.intake.measured:
@@ -50,8 +50,8 @@ class Packer:
             self.skipped[str(reason).encode(errors="backslashreplace").decode()] += number
 
     def finish(self) -> None:
-        if self.open_shard.keys:
-            self.shards.append(self.open_shard.finish(self.intake.schema))
+        if self.open_shard.greatest_key:
+            self.shards.append(self.open_shard.finish(self.intake.schema, is_last=True))
 
     def discard(self) -> None:
         self.open_shard.abandon()

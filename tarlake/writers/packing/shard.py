@@ -20,13 +20,22 @@ class ShardWriter:
 
     def __init__(self, store: Store, name: str, limit: int) -> None:
         self.paths = f"shards/{name}.tar", f"_index/{name}.parquet"
-        self.keys: set[str] = set()
+        self.greatest_key = ""
+        self._keys: set[str] | None = None  # not needed while they only rise
         self._store, self._room = store, limit - len(tar.END)
         self._output: Output | None = None
         self._hasher = FileHasher()
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._size = 0
         self._index, self._sealed = IndexBuilder(), list[Group]()
+
+    def has(self, key: str) -> bool:
+        if self._keys is None:
+            self._keys = {
+                *self._index.keys,
+                *(one for group in self._sealed for one in group.keys.to_pylist()),
+            }
+        return key in self._keys
 
     def add(self, record: Record) -> bool:
         """Add the record, unless that would take a shard that is not empty past its limit."""
@@ -64,16 +73,20 @@ class ShardWriter:
             index.metadata[number] = record.metadata
         index.keys[record.key] = None if record.sequence is None else record.sequence.name
         index.rows.append(record.rows)
-        self.keys.add(record.key)
+        if record.key > self.greatest_key:
+            self.greatest_key = record.key
+        if self._keys is not None:
+            self._keys.add(record.key)
         if number == GROUP_RECORDS - 1:
             self._sealed.append(index.sealed())
             self._index = IndexBuilder()
         return True
 
-    def finish(self, schema: Schema) -> Shard:
+    def finish(self, schema: Schema, is_last: bool) -> Shard:
         """Store the tar and its index. The shard must have a record."""
         self._append(tar.END)
-        self._emit(self._buffer[: self._size % _BUFFER_BYTES]).finish()
+        # A long write would otherwise push all else out of the page cache, and keep needing fresh pages.
+        self._emit(self._buffer[: self._size % _BUFFER_BYTES]).finish(forget=not is_last)
         groups = self._sealed + ([self._index.sealed()] if self._index.rows else [])
         data, index_file = encode(self.paths[1], groups, schema)
         write_file(self._store, index_file.path, data)

@@ -43,7 +43,7 @@ class Finished(msgspec.Struct, frozen=True):
 def record(store: Store, part: Finished) -> Finished:
     """Note the part, and give it as a later run would read it."""
     data = msgspec.json.encode(part)
-    write_file(store, part.path, data)
+    write_file(store, part.path, data, durable=False)  # a lost note only costs its part
     return msgspec.json.decode(data, type=Finished)
 
 
