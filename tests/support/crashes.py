@@ -47,8 +47,8 @@ def watched(step):
 
         return call
 
-    def open_output(output, store, path, original=Output.__init__):
-        original(output, store, path)
+    def open_output(output, store, *others, original=Output.__init__):
+        original(output, store, *others)
         if store.is_local:
             output._file = _WatchedFile(output._file, step)
 
