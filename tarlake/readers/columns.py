@@ -18,7 +18,7 @@ from tarlake.readers.table import Table
 from tarlake.readers.view import View
 from tarlake.readers.windows import single_rows
 from tarlake.runs import Ints, boundaries, ints
-from tarlake.shards import codecs, npy, pictures
+from tarlake.shards import codec_names, codecs, npy, pictures
 from tarlake.storage.store import Store
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -99,7 +99,7 @@ class Chunk:
         field = self.view.fields[name]
         if field.timed:
             return _place_timed(self, name, field)
-        if not is_stacked(field) or field.codec != codecs.NPY or field.extension.endswith(".gz"):
+        if not is_stacked(field) or field.codec != codec_names.NPY or field.extension.endswith(".gz"):
             return _place_encoded(self, name, field)
         lengths = self.lengths(name)
         reads = member_reads(self.table, name, self.slots, lengths * row_bytes(field))
@@ -144,7 +144,7 @@ def _place_timed(chunk: Chunk, name: str, field: Field) -> Placement:
         parts = Parts(every, every * 0, chunk.slots, starts - table.rows(chunk.slots)[0], ends - starts)
     else:
         count, step = windows.shape.rows.get(name, 1), windows.shape.step
-        is_array = field.codec == codecs.NPY
+        is_array = field.codec == codec_names.NPY
         if step == 1 or count == 1 or (is_array and step * row_bytes(field) <= _DENSE_BYTES):
             reach = windows.shape.reach(name)
             parts = cut_at_records(table, chunk.store, starts, np.minimum(starts + reach, ends))
@@ -156,7 +156,7 @@ def _place_timed(chunk: Chunk, name: str, field: Field) -> Placement:
         stored = Field(field.extension, field.codec, field.dtype, (reach, *row_shape), True, field.optional)
 
     reads = row_reads(table, name, field, parts)
-    place_rows = _place_frames if field.codec == codecs.FRAMES else _place_array
+    place_rows = _place_frames if field.codec == codec_names.FRAMES else _place_array
     placement = place_rows(chunk, stored, reads, chunk.present(name) * (ends - starts))
     finish, bounds = placement.finish, chunk.bounds.tolist()
 
@@ -197,7 +197,7 @@ def _place_encoded(chunk: Chunk, name: str, field: Field) -> Placement:
             found[at] if at in found else decode(b"") if present[at] else None
             for at in range(bounds[step], bounds[step + 1])
         ]
-        if field.codec == codecs.INT:
+        if field.codec == codec_names.INT:
             return np.array([value or 0 for value in values], np.int64)
         if is_stacked(field):
             return stack_padded(values, npy.parse_dtype(field.dtype or ""), field.shape or ())

@@ -20,7 +20,7 @@ from tarlake.readers.supply import Around, Extents, Ranges, Segments, Shards
 from tarlake.readers.table import Table
 from tarlake.readers.view import GAP_BYTES, View
 from tarlake.runs import Ints, ints
-from tarlake.shards import codecs, npy
+from tarlake.shards import codec_names, npy
 from tarlake.storage.store import Store
 from tarlake.storage.watch import Counts, Watch
 from tarlake.transforms.layout import Key, Layout
@@ -51,7 +51,7 @@ def layout_of(view: View) -> Layout:
             optional=entry.optional,
             ragged=entry.shape is not None and not is_stacked(entry),
         )
-        if entry.codec == codecs.INT:
+        if entry.codec == codec_names.INT:
             key = key._replace(dtype=np.dtype(np.int64), shape=(), number=True)
         elif is_stacked(entry):
             key = key._replace(dtype=npy.parse_dtype(entry.dtype or ""), shape=entry.shape)
@@ -124,7 +124,7 @@ def _new_table(view: View) -> Table:
     for name, entry in view.fields.items():
         plain |= {index.OFFSET + name: np.int64, index.SIZE + name: np.int64}
         lists[index.CHECKSUMS + name] = np.uint64
-        if entry.codec == codecs.FRAMES:
+        if entry.codec == codec_names.FRAMES:
             lists[index.FRAMES + name] = np.int64
         elif not entry.timed and (entry.shape or ())[:1] == (None,):
             lists[index.SHAPE + name] = np.int64

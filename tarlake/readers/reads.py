@@ -9,7 +9,7 @@ from tarlake.manifests import index
 from tarlake.manifests.schema import Field
 from tarlake.readers.table import Table
 from tarlake.runs import Ints, unroll
-from tarlake.shards import codecs, npy
+from tarlake.shards import codec_names, npy
 from tarlake.shards.checksums import PIECE
 from tarlake.storage.store import Store
 
@@ -73,7 +73,7 @@ def member_reads(table: Table, name: str, slots: Ints, tails: Ints | int | None 
 def row_reads(table: Table, name: str, field: Field, parts: Parts) -> Reads:
     """The rows of a timed field: one read for each part of an array, and one for each encoded frame."""
     example, row, slots, first, count = parts
-    if field.codec != codecs.FRAMES:
+    if field.codec != codec_names.FRAMES:
         low, high = table.rows(slots)
         start = table.column(index.SIZE + name)[slots] - (high - low - first) * row_bytes(field)
         return _reads(table, name, example, row, slots, start, start + count * row_bytes(field))

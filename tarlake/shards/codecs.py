@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.shards import foreign_arrays, npy, pictures
+from tarlake.shards.codec_names import BYTES, FRAMES, INT, JSON, MSGPACK, NPY, NPY_FILE, NPZ, TENBIN, TEXT
 from tarlake.shards.names import codec_suffix
-
-NPY, FRAMES, TEXT, INT, JSON, MSGPACK, BYTES = "npy", "frames", "text", "int", "json", "msgpack", "bytes"
-NPY_FILE, NPZ, TENBIN = "npy_file", "npz", "tenbin"  # only adopted shards have these
 
 # The suffixes are those that `webdataset` decodes in the same way.
 _BY_SUFFIX = {
@@ -42,7 +40,6 @@ DECODERS: dict[str, Callable[[bytes], Any]] = {
     NPZ: foreign_arrays.decode_npz,
     TENBIN: foreign_arrays.decode_ten,
 }
-KNOWN = {*DECODERS, FRAMES}
 
 
 class Encoded(msgspec.Struct, gc=False):

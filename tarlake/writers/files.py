@@ -15,7 +15,7 @@ from typing import Any, Unpack
 
 from tarlake.errors import InputError, listing
 from tarlake.manifests.schema import MetaValue
-from tarlake.shards import bombs, codecs, names, tar
+from tarlake.shards import bombs, codec_names, codecs, names, tar
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 from tarlake.workers import each
@@ -173,7 +173,7 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
             raise InputError(f"{file.name} {bomb}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{file.name} has bad gzip data ({error})") from None
-    if codecs.codec_of(label, False) in (codecs.TEXT, codecs.INT):
+    if codecs.codec_of(label, False) in (codec_names.TEXT, codec_names.INT):
         for mark, encoding in _BY_MARK.items():
             if data.startswith(mark):
                 return data.decode(encoding).encode()

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import MetaValue
-from tarlake.shards import codecs
+from tarlake.shards import codec_names, codecs
 from tarlake.shards.names import short_name
 
-_NESTED, _SINGLE = (codecs.JSON, codecs.MSGPACK), (codecs.INT, codecs.TEXT)
+_NESTED, _SINGLE = (codec_names.JSON, codec_names.MSGPACK), (codec_names.INT, codec_names.TEXT)
 
 
 class Lift(NamedTuple):

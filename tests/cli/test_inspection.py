@@ -54,7 +54,15 @@ def test_info_gives_each_fields_statistics_in_a_line_and_counts_what_is_not_fini
 
 
 def test_info_imports_no_heavy_library(dataset):
-    assert not modules_after("info", dataset) & {"torch", "pyarrow", "polars", "rich", "s3fs", "tiktoken"}
+    assert not modules_after("info", dataset) & {
+        "torch",
+        "numpy",
+        "pyarrow",
+        "polars",
+        "rich",
+        "s3fs",
+        "tiktoken",
+    }
 
 
 def test_verify_passes_an_intact_dataset(url):

@@ -8,7 +8,7 @@ import msgspec
 
 from tarlake.preview.figure import Figure, Subject, first_of
 from tarlake.preview.markup import tag
-from tarlake.shards import codecs
+from tarlake.shards import codec_names, codecs
 
 _TOKENS, _CHARACTERS = 512, 2000
 _PARSED_BYTES = 1 << 20
@@ -24,14 +24,14 @@ def draw(subject: Subject) -> Figure | None:
         text = tokenizer.decode(ids)
         return passage("text", text, first_of(len(ids), array.size, "tokens"), text)
     codec = member.field.codec
-    if codec == codecs.BYTES and _is_text(member.start(_CHARACTERS)[0]):
-        codec = codecs.TEXT
-    if codec not in (codecs.TEXT, codecs.INT, codecs.JSON, codecs.MSGPACK):
+    if codec == codec_names.BYTES and _is_text(member.start(_CHARACTERS)[0]):
+        codec = codec_names.TEXT
+    if codec not in (codec_names.TEXT, codec_names.INT, codec_names.JSON, codec_names.MSGPACK):
         return None
     content, is_whole = member.start(_PARSED_BYTES)
-    if codec == codecs.MSGPACK and not is_whole:
+    if codec == codec_names.MSGPACK and not is_whole:
         return None
-    if codec == codecs.TEXT or not is_whole:
+    if codec == codec_names.TEXT or not is_whole:
         text = IncrementalDecoder("replace").decode(content, final=is_whole)
         shown = text[:_CHARACTERS]
         cut = first_of(len(shown), len(text), "characters") if is_whole else ["Only its start."]

@@ -9,7 +9,7 @@ import msgspec
 from tarlake.errors import InputError, listing
 from tarlake.manifests.index_builder import IndexBuilder, Members
 from tarlake.manifests.schema import Column, ColumnType, Field, MetaValue, merge_metadata
-from tarlake.shards import bombs, codecs, names
+from tarlake.shards import bombs, codec_names, codecs, names
 from tarlake.shards.scan import Member, Scanner, TarFault
 from tarlake.writers import lifting
 from tarlake.writers.adoption.members import Payload, examine, widest
@@ -151,7 +151,7 @@ class Grouper:
             members = index.members.get(extension) or index.members.setdefault(extension, Members())
             members.places += (number, member.offset, member.size)
             members.checksums += payload.checksums
-            if self._plain[extension].codec == codecs.NPY:
+            if self._plain[extension].codec == codec_names.NPY:
                 members.shapes.append(tuple(size or 0 for size in payload.field.shape or ()))
         if metadata:
             index.metadata[number] = metadata
