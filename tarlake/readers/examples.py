@@ -126,6 +126,7 @@ class Examples(Source):
                     if runs is own:
                         slow_steps = slow_steps + 1 if clock() - start > _SLOW_SECONDS else 0
                         if slow_steps == _SLOW_STEPS:
+                            stack.pop_all()  # only the thread may close them now
                             runs = stack.enter_context(ahead(own, _RUNS_AHEAD, watch.cancel))
 
     def _runs(
