@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
 
+_FEW_RUNS = 16
+
 
 def ints(values: ArrayLike) -> Ints:
     return np.asarray(values, dtype=np.int64)
@@ -23,6 +25,11 @@ def boundaries(counts: ArrayLike) -> Ints:
 
 def containing(starts: Ints, values: Ints) -> Ints:
     """For each value, the last run that starts at or before it. Empty runs are thus passed over."""
+    if len(starts) <= _FEW_RUNS <= values.size >> 6:  # a search would guess wrong at every branch
+        found = np.full(values.shape, -1, np.int8)
+        for start in starts.tolist():
+            found += values >= start
+        return ints(found)
     return starts.searchsorted(values, side="right") - 1
 
 
@@ -45,6 +52,9 @@ def merge(starts: Ints, stops: Ints, gap: int = 0) -> tuple[Ints, Ints]:
 def grouped(labels: Ints) -> Iterator[tuple[int, Ints]]:
     """Each distinct label in ascending order, with the places that hold it."""
     if not len(labels):
+        return
+    if labels.min() == labels.max():
+        yield int(labels[0]), np.arange(len(labels))
         return
     order = np.argsort(labels, kind="stable")
     ordered = labels[order]

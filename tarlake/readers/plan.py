@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +24,8 @@ _TINY_READ, _GATHERED_BYTES = 4 << 10, 32 << 20
 _GATHERED_READS, _READS_A_RANGE = 2048, 32
 
 
-class Columns(NamedTuple):
-    """What one step has read. `absent` marks the examples that lack an optional field."""
-
-    values: dict[str, Any]
-    absent: dict[str, NDArray[np.bool_]]
+# What one step has read, and for each optional field the examples that lack it.
+Columns: TypeAlias = tuple[dict[str, Any], dict[str, NDArray[np.bool_]]]
 
 
 @dataclass
@@ -108,7 +105,7 @@ class Plan:
 
     def read(self, step: int, files: Files) -> Columns:
         """One step's columns, which share no memory with another's. `files` must be using `ranges`."""
-        values = {}
+        values, absent = {}, {}
         for field in self._fields:
             first = field.bounds[step]
             try:
@@ -127,8 +124,10 @@ class Plan:
             values[name] = array[first:stop].copy()
         for name, texts in self._texts.items():
             values[name] = texts[first:stop]
+        for name, lacks in self._absent.items():
+            absent[name] = lacks[first:stop]
         values["__key__"] = self._keys[first:stop]
-        return Columns(values, {name: absent[first:stop] for name, absent in self._absent.items()})
+        return values, absent
 
     def _damage(self, field: _FieldReads, read: int, reason: str | None) -> DamageError:
         store, reads = self._catalog.store, field.placement.reads
