@@ -42,7 +42,7 @@ def test_every_package_has_a_rule():
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == ALLOWED.keys()
 
 
-@pytest.mark.parametrize("package", ALLOWED)
+@pytest.mark.parametrize("package", sorted(ALLOWED))
 def test_a_package_imports_only_those_below_it(package):
     for path in (ROOT / package).rglob("*.py"):
         allowed = {package, *ALLOWED[package], *EXCEPTIONS.get(path.relative_to(ROOT).as_posix(), ())}
