@@ -118,8 +118,8 @@ class Pool:
     `ThreadPoolExecutor` would finish its whole queue before it let the interpreter end.
     """
 
-    def __init__(self, threads: int, cancel: Callable[[], None]) -> None:
-        self._threads, self._cancel = threads, cancel
+    def __init__(self, name: str, threads: int, cancel: Callable[[], None]) -> None:
+        self._name, self._threads, self._cancel = name, threads, cancel
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._workers: list[Worker] = []
         self._closed = False
@@ -128,7 +128,7 @@ class Pool:
         future: Future[Result] = Future()
         self._tasks.put((future, task))
         if len(self._workers) < self._threads and not self._closed:
-            self._workers.append(Worker("fetch", self._work, self._interrupt))
+            self._workers.append(Worker(self._name, self._work, self._interrupt))
         return future
 
     def close(self) -> None:

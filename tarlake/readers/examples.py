@@ -36,6 +36,7 @@ log = logging.getLogger("tarlake")
 
 _RUN_BYTES, _RUN_STEPS = 1 << 20, 128  # batches pass from thread to thread in runs of up to this much
 _RUNS_AHEAD = 2
+_LOCAL_CHUNK_BYTES = 1 << 30  # nothing is fetched ahead, so only the size of the plan bounds a chunk
 _SLOW_SECONDS, _SLOW_STEPS = 200e-6, 2  # this many steps in a row, each this long, start the thread
 _TINY_DATASET_BYTES, _TINY_BLOCK_BYTES = 32 << 20, 64 << 10
 _STAND_IN_TRIES = 64
@@ -99,7 +100,9 @@ class Examples(Source):
 
     def chunk_examples(self, processes: int) -> int:
         size, cache = reader.CHUNK_BYTES, self.view.catalog.cache
-        if not self.view.catalog.is_local and self._cache_needed() <= cache.size < self.view.size:
+        if self.view.catalog.is_local:
+            size = _LOCAL_CHUNK_BYTES
+        elif self._cache_needed() <= cache.size < self.view.size:
             # Each process has up to three chunks under way, and they must not evict the live blocks.
             size = min(size, (cache.size - self._live_bytes()) // (3 * processes * _ranks_here()))
         return reader.chunk_examples(self.view, size)
@@ -143,7 +146,7 @@ class Examples(Source):
                 try:
                     for step, batch in enumerate(self._read(drawn, files, counts)):
                         run.append(batch)
-                        size += drawn.plan.size(step) if drawn.plan else _RUN_BYTES
+                        size += drawn.plan.sizes[step] if drawn.plan else _RUN_BYTES
                         if size >= _RUN_BYTES or len(run) >= _RUN_STEPS:
                             full, run, size = run, [], 0
                             yield full

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64
 
 from tarlake.hashing import Words
 from tarlake.readers.buffers import Buffers
+from tarlake.readers.large import LargeReads, Read
 from tarlake.runs import Ints, grouped
 from tarlake.shards.checksums import PIECE, checksum
 
 _LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
 _SMALL_PIECE = 4 << 10  # checking this much again is cheaper than remembering that it was checked
+_GATHER_BYTES = 128 << 10  # of pieces at a time, so that they stay in the processor's cache
 _MOST_OPEN = 2048
 _REFETCHES = 2
 
@@ -94,7 +95,7 @@ class Files:
         self._open: dict[int, Opened] = {}
         self._views = _Lazy(lambda number: self._file(number).view())
         self._most_open = _MOST_OPEN
-        self._scratch, self._hasher = memoryview(bytearray(2 * PIECE)), xxh3_64()
+        self._large = LargeReads()
 
     def use(self, ranges: list[Range]) -> None:
         """Keep those of the ranges that are open, and close the rest."""
@@ -114,6 +115,7 @@ class Files:
             self._close(number)
 
     def close(self) -> None:
+        self._large.close()
         self.use([])
         self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply
 
@@ -131,24 +133,24 @@ class Files:
 
     def gather(self, reads: Ints, checksums: Words, out: NDArray[np.uint8]) -> None:
         """As `copy`, for many small reads: those of the usual size whose pieces are checked move at once."""
-        numbers, starts, stops, places, firsts, lasts, pieces = reads
-        size = int((stops - starts).max())
-        for number, own in grouped(numbers):
-            sound = self._sound(number, firsts[own], lasts[own], checksums[pieces[own]])
-            ready = sound & (stops[own] - starts[own] == size)
-            if len(quick := own[ready]):
-                _runs(out, size)[places[quick]] = _runs(self._views[number], size)[starts[quick]]
-            if len(quick) < len(own):
-                self.copy(reads[:, own[~ready]].tolist(), checksums, out.data)
+        size = int((reads[2] - reads[1]).max())
+        for number, places in grouped(reads[0]):
+            own = reads if len(places) == reads.shape[1] else reads.take(places, 1)
+            _, starts, stops, _, firsts, lasts, pieces = own
+            sizes, is_usual = lasts - firsts, stops - starts == size
+            is_alike = sizes.min() == sizes.max() <= _SMALL_PIECE and is_usual.all()
+            if is_alike and lasts.max() <= len(self._views[number]):
+                done = _move_and_hash(own, self._views[number], out) == checksums[pieces]
+            elif (done := self._sound(number, firsts, lasts, checksums[pieces]) & is_usual).any():
+                _runs(out, size)[own[3][done]] = _runs(self._views[number], size)[starts[done]]
+            if not done.all():
+                self.copy(own[:, ~done].tolist(), checksums, out.data)
 
     def _sound(self, number: int, firsts: Ints, lasts: Ints, expected: Words) -> NDArray[np.bool_]:
         """Which of these pieces are known to be sound. Small ones are checked here."""
         sound: NDArray[np.bool_]
-        if (size := int((lasts - firsts).max())) <= _SMALL_PIECE:
-            view = self._views[number]
-            pieces: Iterable[Any] = map(view.__getitem__, map(slice, firsts.tolist(), lasts.tolist()))
-            if (lasts - firsts).min() == size and lasts.max() <= len(view):
-                pieces = _runs(view, size)[firsts].tolist()  # a gather waits for many cache misses at once
+        if (lasts - firsts).max() <= _SMALL_PIECE:
+            pieces = map(self._views[number].__getitem__, map(slice, firsts.tolist(), lasts.tolist()))
             sound = np.fromiter(map(checksum, pieces), np.uint64, len(firsts)) == expected
         else:
             distinct, which = np.unique(firsts, return_inverse=True)
@@ -157,15 +159,17 @@ class Files:
         return sound
 
     def _copy(self, reads: Iterable[tuple[int, ...]], checksums: memoryview, out: memoryview) -> None:
-        views, files = self._views, self._open
-        for number, start, stop, at, first, last, piece in reads:
+        views, files, large = self._views, self._open, list[Read]()
+        for read in reads:
+            number, start, stop, at, first, last, piece = read
+            if large and number not in files and len(files) >= self._most_open:
+                self._read(large, checksums, out)  # before one of their files is closed to make room
             if last - first <= _SMALL_PIECE:
                 view = views[number]
                 if checksum(view[first:last]) != checksums[piece]:
                     raise self._unreadable(number, start, last)
             elif stop - start >= _LARGE_READ and (file := files.get(number) or self._file(number)).descriptor:
-                if not self._read(file, first, start, last, out[at : at + stop - start], checksums, piece):
-                    raise self._unreadable(number, start, last)
+                large.append((file.descriptor, file.shift, read))
                 continue
             else:
                 view = views[number]
@@ -177,40 +181,14 @@ class Files:
                         raise self._unreadable(number, start, last)
                     files[number].verified[first] = last
             out[at : at + stop - start] = view[start:stop]
+        self._read(large, checksums, out)
 
-    def _read(
-        self,
-        file: Opened,
-        first: int,
-        start: int,
-        last: int,
-        out: memoryview,
-        checksums: memoryview,
-        piece: int,
-    ) -> bool:
-        """Read straight into `out`, and the rest of its pieces beside it. Gives whether they are sound."""
-        size, hasher = len(out), self._hasher
-        lead, tail = self._scratch[: start - first], self._scratch[PIECE : PIECE + last - start - size]
-        buffers, offset, end = [lead, out, tail], first + file.shift, last + file.shift
-        while (count := os.preadv(file.descriptor or 0, buffers, offset)) < end - offset:
-            if not count:
-                return False
-            offset += count
-            for at, buffer in enumerate(buffers):
-                buffers[at], count = buffer[count:], max(count - len(buffer), 0)
-        at = 0
-        hasher.reset()
-        hasher.update(lead)
-        for edge in range(PIECE - (start - first), size, PIECE):
-            hasher.update(out[at:edge])
-            if hasher.intdigest() != checksums[piece]:
-                return False
-            hasher.reset()
-            at, piece = edge, piece + 1
-        hasher.update(out[at:])
-        if tail:
-            hasher.update(tail)
-        return hasher.intdigest() == checksums[piece]
+    def _read(self, reads: list[Read], checksums: memoryview, out: memoryview) -> None:
+        """Make these large reads, and empty the list."""
+        if reads and (failed := self._large.run(reads, checksums, out)):
+            number, start, _, _, _, last, _ = failed
+            raise self._unreadable(number, start, last)
+        reads.clear()
 
     def _file(self, number: int) -> Opened:
         if (file := self._open.get(number)) is None:
@@ -227,6 +205,20 @@ class Files:
     def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
         is_cut = self._open[number].size < last
         return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
+
+
+def _move_and_hash(reads: Ints, view: memoryview, out: NDArray[np.uint8]) -> Words:
+    """Make reads of one size, from pieces of one size, and give each piece's checksum."""
+    _, starts, stops, places, firsts, lasts, _ = reads
+    size, piece_size = int(stops[0] - starts[0]), int(lasts[0] - firsts[0])
+    source, target, pieces = _runs(view, size), _runs(out, size), _runs(view, piece_size)
+    found, count = np.empty(len(starts), np.uint64), _GATHER_BYTES // piece_size
+    for at in range(0, len(starts), count):
+        own = slice(at, at + count)
+        gathered = pieces[firsts[own]].tolist()  # a gather waits for many cache misses at once
+        found[own] = np.fromiter(map(checksum, gathered), np.uint64, len(gathered))
+        target[places[own]] = source[starts[own]]
+    return found
 
 
 def _runs(data: Any, size: int) -> NDArray[np.void]:

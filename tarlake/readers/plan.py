@@ -97,24 +97,20 @@ class Plan:
             bounds = reads.example.searchsorted(chunk.bounds).tolist()
             self._fields.append(_FieldReads(name, placement, bounds, np.array(columns), checksums, gathers))
         sizes = [[0] * (len(self._bounds) - 1), *(placement.sizes for placement in placements.values())]
-        self._sizes: list[int] = list(map(sum, zip(*sizes)))
-
-    def size(self, step: int) -> int:
-        """The bytes that a step reads."""
-        return self._sizes[step]
+        self.sizes: list[int] = np.sum(sizes, 0).tolist()  # the bytes that each step reads
 
     def read(self, step: int, files: Files) -> Columns:
         """One step's columns, which share no memory with another's. `files` must be using `ranges`."""
         values, absent = {}, {}
         for field in self._fields:
-            first = field.bounds[step]
             try:
                 values[field.name] = field.placement.finish(step, field.bytes_of(step, files))
             except Unreadable as error:
-                read = list(zip(*field.lists[:2])).index(error.args[:2], first)
+                read = list(zip(*field.lists[:2])).index(error.args[:2], field.bounds[step])
                 raise self._damage(field, read, error.args[2]) from None
             except MissingFileError:
-                raise self._damage(field, field.lists[0].index(files.opening, first), None) from None
+                read = field.lists[0].index(files.opening, field.bounds[step])
+                raise self._damage(field, read, None) from None
             except Undecodable as error:
                 raise self._damage(field, *error.args) from None
             except OSError as error:
@@ -144,6 +140,10 @@ def _assign(supply: Shards, placements: list[Placement], around: Around) -> tupl
     edges = boundaries([len(reads.start) for reads in all_reads])
     if not edges[-1]:
         return [], [reads.start for reads in all_reads]
+    if len(all_reads) == 1:
+        only = all_reads[0]
+        ranges, numbers = supply.assign(Extents(only.shard, only.first, only.last), around)
+        return ranges, [numbers]
     example, *needed = map(np.concatenate, zip(*((r.example, r.shard, r.first, r.last) for r in all_reads)))
     order = np.argsort(example, kind="stable")  # so that ranges are fetched in the order of their use
     ranges, numbers = supply.assign(Extents(*(column[order] for column in needed)), around)

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,17 +18,16 @@ from tarlake.transforms.reporting import Report, Reporting
 from tarlake.transforms.transform import Transform
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(msgspec.Struct, gc=False):
     """`seeds` has the root of each example's randomness, and `skips` the damage that was passed over."""
 
     columns: Any
     seeds: Words
     absent: dict[str, NDArray[np.bool_]]
     has_filler: bool
-    skips: list[tuple[str, int]] = field(default_factory=list)  # each with its stream's limit
-    reports: list[tuple[Reporting, Report]] = field(default_factory=list)  # filed once it is delivered
-    lacking: dict[str, NDArray[np.bool_]] = field(default_factory=dict)  # the rows that a mix made up
+    skips: list[tuple[str, int]] = []  # each with its stream's limit
+    reports: list[tuple[Reporting, Report]] = []  # filed once it is delivered
+    lacking: dict[str, NDArray[np.bool_]] = {}  # the rows that a mix made up
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ class Pipeline:
         return Pipeline(self.layout.loosened(), (*self.stages, _WholeBatch(function)), self.names)
 
     def run(self, batch: Batch) -> Batch:
+        if not self.stages and not batch.has_filler:
+            return batch
         valid = batch.columns["__valid__"].copy() if batch.has_filler else None
         after_own = False
         for stage in (None, *self.stages) if valid is not None else self.stages:

@@ -61,9 +61,9 @@ class Shards:
 
     def assign(self, needed: Extents, around: Around) -> tuple[list[Range], Ints]:
         """The ranges to open for these bytes, and for each run the number of the range that holds it."""
-        numbers, places = np.unique(needed.shard, return_inverse=True)
-        shards = self._catalog.manifest.shards
-        return [Range(number, 0, shards[number].size) for number in numbers.tolist()], places
+        is_used, shards = np.bincount(needed.shard) > 0, self._catalog.manifest.shards
+        ranges = [Range(number, 0, shards[number].size) for number in np.flatnonzero(is_used).tolist()]
+        return ranges, (np.cumsum(is_used) - 1)[needed.shard]
 
     def open(self, wanted: Range) -> Opened:
         url = self.store.url_of(self._path(wanted))
@@ -87,7 +87,7 @@ class Ranges(Shards):
 
     def __init__(self, catalog: Catalog, watch: Watch) -> None:
         super().__init__(catalog, watch)
-        self._pool = Pool(REMOTE_REQUESTS, watch.cancel)
+        self._pool = Pool("fetch", REMOTE_REQUESTS, watch.cancel)
         self._coming: dict[Range, Future[Any]] = {}
         self._planned: set[Range] = set()  # those of the last chunk, which is read while the next is fetched
 
