@@ -36,7 +36,7 @@ log = logging.getLogger("tarlake")
 
 _RUN_BYTES, _RUN_STEPS = 1 << 20, 128  # batches pass from thread to thread in runs of up to this much
 _RUNS_AHEAD = 2
-_LOCAL_CHUNK_BYTES = 1 << 30  # nothing is fetched ahead, so only the size of the plan bounds a chunk
+_CHUNK_BYTES, _HELD_CHUNK_BYTES = 512 << 20, 128 << 20  # the second where fetched bytes wait in memory
 _SLOW_SECONDS, _SLOW_STEPS = 200e-6, 2  # this many steps in a row, each this long, start the thread
 _TINY_DATASET_BYTES, _TINY_BLOCK_BYTES = 32 << 20, 64 << 10
 _STAND_IN_TRIES = 64
@@ -99,10 +99,10 @@ class Examples(Source):
         return replace(self, **changed)._advised() if changed else self
 
     def chunk_examples(self, processes: int) -> int:
-        size, cache = reader.CHUNK_BYTES, self.view.catalog.cache
-        if self.view.catalog.is_local:
-            size = _LOCAL_CHUNK_BYTES
-        elif self._cache_needed() <= cache.size < self.view.size:
+        size, cache, is_remote = _CHUNK_BYTES, self.view.catalog.cache, not self.view.catalog.is_local
+        if is_remote and not self._uses_cache():
+            size = _HELD_CHUNK_BYTES
+        elif is_remote and cache.size < self.view.size:
             # Each process has up to three chunks under way, and they must not evict the live blocks.
             size = min(size, (cache.size - self._live_bytes()) // (3 * processes * _ranks_here()))
         return reader.chunk_examples(self.view, size)
@@ -221,10 +221,14 @@ class Examples(Source):
         catalog = self.view.catalog
         if catalog.is_local:
             return Shards(catalog, watch)
-        if catalog.cache.size < self._cache_needed() or not catalog.cache.is_writable():
+        if not self._uses_cache():
             return Ranges(catalog, watch)
         is_tiny = catalog.size <= min(_TINY_DATASET_BYTES, catalog.cache.size)
         return Blocks(catalog, watch, is_tiny and self._block_bytes() < _TINY_BLOCK_BYTES)
+
+    def _uses_cache(self) -> bool:
+        cache = self.view.catalog.cache
+        return cache.size >= self._cache_needed() and cache.is_writable()
 
     def _block_bytes(self) -> int:
         return self.view.size * min(self.block, self.length) // max(self.length, 1)

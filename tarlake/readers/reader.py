@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,17 @@ import numpy as np
 from tarlake.errors import TarlakeError
 from tarlake.manifests import index
 from tarlake.readers.columns import Chunk, is_stacked
+from tarlake.readers.covering import cover
 from tarlake.readers.files import Files
 from tarlake.readers.plan import Columns, Plan
-from tarlake.readers.reads import cut_at_records, member_reads, row_reads
-from tarlake.readers.supply import Around, Extents, Ranges, Segments, Shards
+from tarlake.readers.supply import Around, Ranges, Segments, Shards
 from tarlake.readers.table import Table
-from tarlake.readers.view import GAP_BYTES, View
+from tarlake.readers.view import View
 from tarlake.runs import Ints, ints
 from tarlake.shards import codec_names, npy
-from tarlake.storage.store import Store
 from tarlake.storage.watch import Counts, Watch
 from tarlake.transforms.layout import Key, Layout
 
-CHUNK_BYTES = 128 << 20
 CHUNK_EXAMPLES = 16_384
 _TABLE_BYTES = 256 << 20
 
@@ -67,7 +66,7 @@ def layout_of(view: View) -> Layout:
     return Layout(keys)
 
 
-def chunk_examples(view: View, size: int = CHUNK_BYTES) -> int:
+def chunk_examples(view: View, size: int) -> int:
     """How many examples to plan at once, for about `size` bytes."""
     catalog, windows = view.catalog, view.windows
     each = catalog.size // catalog.records
@@ -83,7 +82,7 @@ def plan(
     """Plan steps of `counts` examples each. Any fetches that they need begin."""
     with _table_of(view) as table:
         chunk = Chunk.locate(view, table, supply.store, indices, counts)
-        return Plan(chunk, supply, Around(segments, lambda new: _cover(view, table, supply.store, new)))
+        return Plan(chunk, supply, Around(segments, partial(cover, view, table, supply.store)))
 
 
 def read(view: View, indices: Ints, counts: Counts | None = None) -> Columns:
@@ -134,28 +133,3 @@ def _new_table(view: View) -> Table:
         else:
             plain[name] = np.dtype(column.type)
     return Table(view.catalog, plain, lists)
-
-
-def _cover(view: View, table: Table, store: Store, segments: Segments) -> Iterator[Extents]:
-    """For each segment, all pieces that its examples read."""
-    if segments:  # so that their row groups load side by side
-        ends = ints(segments).reshape(-1) - np.tile([0, 1], len(segments))
-        Chunk.locate(view, table, store, ends, ints([len(ends)]))
-    windows, catalog = view.windows, view.catalog
-    for low, high in segments:
-        if windows is None or windows.spacing * catalog.size >= GAP_BYTES * catalog.rows:
-            chunk = Chunk.locate(view, table, store, np.arange(low, high), ints([high - low]))
-            reads = [chunk.place(name).reads for name in view.fields]
-        else:  # there may be millions, but they lie close together
-            firsts, lasts, ends = windows.cover(low, high)
-            reads = []
-            for name, entry in view.fields.items():
-                parts = cut_at_records(
-                    table, store, firsts, np.minimum(lasts + windows.shape.reach(name), ends)
-                )
-                reads.append(
-                    row_reads(table, name, entry, parts)
-                    if entry.timed
-                    else member_reads(table, name, parts.slot)
-                )
-        yield Extents(*map(np.concatenate, zip(*((one.shard, one.first, one.last) for one in reads))))

@@ -22,9 +22,11 @@ DEFAULT_SIZE = 10 << 30
 REQUEST_BYTES = 16 << 20
 
 Fetch: TypeAlias = Callable[[int, int], memoryview | bytes]
+_Files: TypeAlias = list[tuple[int, int, str]]  # each one's start, stop and path
 
 _ENTRY = re.compile(r"(\d+)-(\d+)(\.part)?")
 _PATIENCE_SECONDS = 60  # with another process that is filling the same range
+_WRITE_BYTES = 256 << 10  # for a larger write the kernel seeks huge pages, which are slow to get in a VM
 _POLL_SECONDS = 0.005
 _FULLNESS_AFTER_EVICTION = 0.9
 
@@ -56,17 +58,6 @@ class Cache:
             os.makedirs(self.folder, mode=0o700, exist_ok=True)
         return os.access(self.folder, os.W_OK | os.X_OK)
 
-    def find(self, name: str, start: int, stop: int) -> Entry | None:
-        """An entry that covers the range, which now counts as just used."""
-        for first, last, path in self._overlapping(name, start, stop):
-            if first <= start and stop <= last:
-                with suppress(FileNotFoundError):
-                    descriptor = os.open(path, os.O_RDONLY)
-                    with suppress(OSError):  # another user's file
-                        os.utime(descriptor)
-                    return Entry(descriptor, first)
-        return None
-
     def fill(self, name: str, start: int, stop: int, fetch: Fetch, watch: Watch, wait: bool) -> Entry | None:
         """An entry that covers the range, made of what the cache has and what it must fetch.
 
@@ -75,13 +66,15 @@ class Cache:
         part = f"{self.folder}/{name}/{start}-{stop}.part"
         deadline = time.monotonic() + wait * _PATIENCE_SECONDS
         try:
-            while (entry := self.find(name, start, stop)) is None:
+            while (entry := self._exact(name, start, stop)) is None:
                 with _claim(part) as descriptor:
+                    others = self._overlapping(name, start, stop)  # the last holder may have just finished
+                    if (entry := _covering(others, start, stop)) is not None:
+                        return entry
                     if descriptor is not None:
-                        entry = self.find(name, start, stop)  # the last holder may have just finished
-                        if entry is not None or not self._reserve(descriptor, stop - start):
-                            return entry
-                        end = self._write(descriptor, name, start, stop, fetch)
+                        if not self._reserve(descriptor, stop - start):
+                            return None
+                        end = self._write(descriptor, others, start, stop, fetch)
                         with suppress(FileNotFoundError):  # the user emptied the cache
                             os.rename(part, f"{self.folder}/{name}/{start}-{end}")
                         return Entry(os.dup(descriptor), start)
@@ -101,7 +94,11 @@ class Cache:
             with suppress(OSError):
                 os.unlink(path)
 
-    def _overlapping(self, name: str, start: int, stop: int) -> list[tuple[int, int, str]]:
+    def _exact(self, name: str, start: int, stop: int) -> Entry | None:
+        """It needs no listing, which takes longer than all else that the cache does for a block."""
+        return _covering([(start, stop, f"{self.folder}/{name}/{start}-{stop}")], start, stop)
+
+    def _overlapping(self, name: str, start: int, stop: int) -> _Files:
         try:
             matches = map(_ENTRY.fullmatch, os.listdir(folder := f"{self.folder}/{name}"))
         except OSError:
@@ -109,7 +106,7 @@ class Cache:
         entries = ((int(m[1]), int(m[2]), f"{folder}/{m[0]}") for m in matches if m and not m[3])
         return sorted(entry for entry in entries if entry[0] < stop and start < entry[1])
 
-    def _write(self, descriptor: int, name: str, start: int, stop: int, fetch: Fetch) -> int:
+    def _write(self, descriptor: int, others: _Files, start: int, stop: int, fetch: Fetch) -> int:
         """Write the range into a file, and say how far it reaches."""
         at = start
 
@@ -117,7 +114,9 @@ class Cache:
             nonlocal at
             view = memoryview(data)
             while view:
-                written = os.pwrite(descriptor, view, at - start)
+                written = os.pwrite(
+                    descriptor, view[: _WRITE_BYTES - (at - start) % _WRITE_BYTES], at - start
+                )
                 at, view = at + written, view[written:]
             return bool(data)
 
@@ -125,7 +124,7 @@ class Cache:
             while at < end and put(fetch(at, min(end, at + REQUEST_BYTES))):
                 pass
 
-        for first, last, path in self._overlapping(name, start, stop):
+        for first, last, path in others:
             fetch_up_to(first)
             with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
                 while first <= at < (end := min(last, stop, at + REQUEST_BYTES)):
@@ -174,6 +173,18 @@ class Cache:
             with suppress(OSError):
                 os.rmdir(os.path.dirname(path))
         return used
+
+
+def _covering(files: _Files, start: int, stop: int) -> Entry | None:
+    """One of these that holds the whole range, which now counts as just used."""
+    for first, last, path in files:
+        if first <= start and stop <= last:
+            with suppress(FileNotFoundError):
+                descriptor = os.open(path, os.O_RDONLY)
+                with suppress(OSError):  # another user's file
+                    os.utime(descriptor)
+                return Entry(descriptor, first)
+    return None
 
 
 @contextmanager
