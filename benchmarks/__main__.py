@@ -5,6 +5,7 @@ import importlib
 import os
 import platform
 import tempfile
+import time
 from pathlib import Path
 
 # Modules with `run(folder)`.
@@ -18,9 +19,11 @@ def main() -> None:
     if unknown := [name for name in names if name not in NAMES]:
         parser.error(f"there is no benchmark {unknown[0]!r}: choose from {', '.join(NAMES)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    start = time.monotonic()
     for name in names:
         with tempfile.TemporaryDirectory(prefix="tarlake-benchmark-") as folder:
             importlib.import_module(f"benchmarks.{name}").run(Path(folder))
+    print(f"\nThat took {(time.monotonic() - start) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

@@ -28,16 +28,18 @@ def rate(work: Callable[[], float]) -> Callable[[], float]:
     return measure
 
 
-def interleaved(contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
-    """The median of each one's results. They take turns, after one round that warms caches and is dropped."""
+def interleaved(
+    contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS, warm_up: bool = True
+) -> dict[str, float]:
+    """The median of each one's results. They take turns, after a round that warms caches and is dropped."""
     gc.collect()
     gc.freeze()  # or whoever makes the most objects would pay for scanning everyone's imports
     results: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, contender in contenders.items():
             results[name].append(contender())
     gc.unfreeze()
-    return {name: statistics.median(found[1:]) for name, found in results.items()}
+    return {name: statistics.median(found[warm_up:]) for name, found in results.items()}
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

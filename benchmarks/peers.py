@@ -25,12 +25,13 @@ from benchmarks.samples import BATCH, SHARD_BYTES, Samples
 Epoch = Callable[[], float]  # gives the samples that it read a second
 
 _SLOW_SECONDS = 1.0
+_TRIALS = 2  # of each setting
 
 os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
 
-def installed() -> dict[str, Callable[[Samples, Path], list[Epoch]]]:
-    """For each peer, a function that writes the samples into a folder and gives its settings worth trying."""
+def installed() -> dict[str, Callable[[Samples, Path], Epoch]]:
+    """For each peer, a function that writes the samples into a folder and gives its best way to read them."""
     peers = {
         ("webdataset", "webdataset"): _webdataset,
         ("litdata", "litdata"): _litdata,
@@ -42,12 +43,12 @@ def installed() -> dict[str, Callable[[Samples, Path], list[Epoch]]]:
     return {name: peer for (name, _), peer in peers.items() if name not in absent}
 
 
-def _webdataset(size: Samples, folder: Path) -> list[Epoch]:
+def _webdataset(size: Samples, folder: Path) -> Epoch:
     samples.write_webdataset(size(), folder)
-    return [rate(partial(samples.read_webdataset, sorted(map(str, folder.iterdir()))))]
+    return rate(partial(samples.read_webdataset, sorted(map(str, folder.iterdir()))))
 
 
-def _litdata(size: Samples, folder: Path) -> list[Epoch]:
+def _litdata(size: Samples, folder: Path) -> Epoch:
     import litdata
     from litdata.streaming import Cache
 
@@ -57,14 +58,16 @@ def _litdata(size: Samples, folder: Path) -> list[Epoch]:
     cache.done()
     cache.merge()
 
-    def read(batch_decode: int | str) -> int:
+    def arrays(batch_decode: int | str) -> Iterator[np.ndarray]:
         data = litdata.StreamingDataset(str(folder), shuffle=True, batch_decode=batch_decode)
-        return _batched(sample["x"] for sample in data)
+        return (sample["x"] for sample in data)
 
-    return [rate(partial(read, "auto")), rate(partial(read, 0))]
+    best = max(["auto", 0] * _TRIALS, key=lambda setting: _steady(arrays(setting)))
+    print(f"litdata reads {size.name} fastest with batch_decode={best!r}.")
+    return rate(lambda: _batched(arrays(best)))
 
 
-def _energon(size: Samples, folder: Path) -> list[Epoch]:
+def _energon(size: Samples, folder: Path) -> Epoch:
     from megatron import energon
     from megatron.energon.flavors import BaseWebdatasetFactory
     from megatron.energon.savable_loader import BasicDataLoader
@@ -94,10 +97,10 @@ def _energon(size: Samples, folder: Path) -> list[Epoch]:
             loader = BasicDataLoader(data, gc_collect_every_n_steps=0, watchdog_timeout_seconds=None)
             return _steady(sample.image for sample in loader)
 
-    return [read]
+    return read
 
 
-def _streaming(size: Samples, folder: Path) -> list[Epoch]:
+def _streaming(size: Samples, folder: Path) -> Epoch:
     # Its ready-made vision datasets, which are not used here, import torchvision.
     sys.modules.setdefault("streaming.vision", ModuleType("streaming.vision"))
     import streaming
@@ -115,7 +118,7 @@ def _streaming(size: Samples, folder: Path) -> list[Epoch]:
         finally:
             data._iterator.exit()  # or its threads would go on polling, in the others' turns
 
-    return [read]
+    return read
 
 
 def _steady(arrays: Iterator[np.ndarray]) -> float:

@@ -1,5 +1,6 @@
 """Reading shuffled batches of tensors from a local disk, beside other loaders and a plain copy in memory."""
 
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -10,22 +11,52 @@ import torch
 from benchmarks import peers, samples
 from benchmarks.measure import interleaved, rate, table
 
+_COLD = ["tarlake", "webdataset", "litdata"]  # those whose whole epoch is timed
+
 
 def run(folder: Path) -> None:
-    others, columns = peers.installed(), []
+    others, warm, cold = peers.installed(), {}, {}
     for size in samples.SIZES:
         (place := folder / "data").mkdir()
         samples.write_tarlake(size(), place / "tarlake")
         contenders = {"tarlake": rate(partial(samples.read_tarlake, place / "tarlake"))}
-        for name, prepare in others.items():
-            settings = prepare(size, place / name)
-            contenders[name] = lambda settings=settings: max(setting() for setting in settings)
+        contenders |= {name: prepare(size, place / name) for name, prepare in others.items()}
         contenders["copy in memory"] = rate(partial(_copy, np.stack([array for _, array in size()])))
-        columns.append(interleaved(contenders, rounds=3))
+        _into_page_cache(place)
+        warm[size.name] = interleaved(contenders, rounds=3)
+        if size in samples.SIZES[1:] and hasattr(os, "posix_fadvise"):
+            chosen = [name for name in _COLD if name in contenders]
+            evicting = {name: partial(_from_disk, place / name, contenders[name]) for name in chosen}
+            cold[size.name] = interleaved(evicting, rounds=3, warm_up=False)
         shutil.rmtree(place)
-    rows = [[name, *(_cell(rates, name) for rates in columns)] for name in columns[0]]
-    header = ["Loader", *(size.name for size in samples.SIZES)]
-    table("read: samples a second, and how many times that tarlake reads", header, rows)
+    _show("read: samples a second, and how many times that tarlake reads", warm)
+    if cold:
+        _show("read: the same, with the files dropped from the page cache before each epoch", cold)
+
+
+def _into_page_cache(folder: Path) -> None:
+    """The peers' files are there from their writing, but tarlake drops each full shard that it has synced."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
+def _from_disk(folder: Path, epoch: peers.Epoch) -> float:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return epoch()
+
+
+def _show(title: str, columns: dict[str, dict[str, float]]) -> None:
+    names = next(iter(columns.values()))
+    table(
+        title,
+        ["Loader", *columns],
+        [[name, *(_cell(one, name) for one in columns.values())] for name in names],
+    )
 
 
 def _copy(arrays: np.ndarray) -> int:
