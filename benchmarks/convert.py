@@ -1,6 +1,7 @@
 """`tarlake write` on one worker and on two, and on ten times the input. Real files, repeated."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -29,6 +30,7 @@ def run(folder: Path) -> None:
             if workers == 1:
                 with source.open("wb") as file:
                     file.writelines([content] * count)
+                os.sync()  # or the first to read it would share the disk with its writing
             costs.append(_written([*command, "--workers", workers], folder / "data"))
         (small, _), (one, shards), (two, same_shards) = costs[1:]
         assert shards == same_shards

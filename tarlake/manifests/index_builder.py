@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tarlake.manifests import index
 from tarlake.manifests.model import IndexFile
 from tarlake.manifests.schema import ColumnType, MetaValue, Schema
-from tarlake.runs import Ints, boundaries, ints
+from tarlake.runs import Ints, boundaries, grouped, ints, unroll
 from tarlake.shards.checksums import PIECE, file_hash
 
 GROUP_RECORDS = 4096  # about one block of the smallest records
@@ -26,50 +26,95 @@ _KINDS: dict[type, ColumnType] = {str: "text", float: "float64", int: "int64", b
 
 @dataclass
 class Members:
-    """One field's members, in the order written."""
+    """An entry for each member, and in `checksums` for each piece. A field's are in their records' order."""
 
-    places: list[int] = field(default_factory=list)  # record, offset and size of each
+    fields: list[str] = field(default_factory=list)
+    records: list[int] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    shapes: list[tuple[int, ...] | None] = field(default_factory=list)
+    frame_ends: list[list[int] | None] = field(default_factory=list)
     checksums: list[int] = field(default_factory=list)
-    shapes: list[tuple[int, ...]] = field(default_factory=list)
-    frame_ends: list[list[int]] = field(default_factory=list)
+
+    def add(
+        self,
+        name: str,
+        record: int,
+        offset: int,
+        size: int,
+        shape: tuple[int, ...] | None,
+        checksums: list[int],
+    ) -> None:
+        self.fields.append(name)
+        self.records.append(record)
+        self.offsets.append(offset)
+        self.sizes.append(size)
+        self.shapes.append(shape)
+        self.frame_ends.append(None)
+        self.checksums += checksums
+
+    def columns(self, count: int) -> dict[str, Any]:
+        """Those of every field, for `count` records."""
+        names = {name: number for number, name in enumerate(dict.fromkeys(self.fields))}
+        fields = np.zeros(len(self.fields), np.int64)
+        if len(names) > 1:
+            fields = np.fromiter(map(names.__getitem__, self.fields), np.int64)
+        records, offsets, sizes = (
+            np.fromiter(own, np.int64) for own in (self.records, self.offsets, self.sizes)
+        )
+        pieces, checksums, columns = -(-sizes // PIECE), np.fromiter(self.checksums, np.uint64), {}
+        firsts = boundaries(pieces)
+        for name, (_, own) in zip(names, grouped(fields)):
+
+            def spread(values: Any, absent: int = 0, own: Ints = own) -> Ints:
+                result = np.full(count, absent, np.int64)
+                result[records[own]] = values
+                return result
+
+            member, piece = unroll(pieces[own])
+            columns[index.OFFSET + name] = _numbers(spread(offsets[own], index.ABSENT))
+            columns[index.SIZE + name] = _numbers(spread(sizes[own]))
+            columns[index.CHECKSUMS + name] = _lists(
+                spread(pieces[own]), checksums[firsts[own][member] + piece]
+            )
+            for prefix, lists in ((index.SHAPE, self.shapes), (index.FRAMES, self.frame_ends)):
+                if lists[own[0]] is not None:
+                    lengths, flat = _flattened(
+                        lists if len(names) == 1 else [lists[at] for at in own.tolist()]
+                    )
+                    columns[prefix + name] = _lists(spread(lengths), flat)
+        return columns
 
 
 @dataclass
 class IndexBuilder:
-    keys: dict[str, str | None] = field(default_factory=dict)  # each key, and the name of its sequence
+    """An entry for each record. One that `continues` is in the same sequence as the record before."""
+
+    keys: list[str] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
-    sequence_starts: list[int] = field(default_factory=list)
-    metadata: dict[int, dict[str, MetaValue]] = field(default_factory=dict)  # by record
-    members: dict[str, Members] = field(default_factory=dict)
+    continues: list[bool] = field(default_factory=list)
+    sequences: list[str | None] = field(default_factory=list)
+    metadata: list[dict[str, MetaValue] | None] = field(default_factory=list)
+    members: Members = field(default_factory=Members)
+
+    def add(self, key: str, metadata: dict[str, MetaValue]) -> None:
+        """Add a record that has no rows and is a sequence of its own."""
+        self.keys.append(key)
+        self.rows.append(0)
+        self.continues.append(False)
+        self.sequences.append(None)
+        self.metadata.append(metadata or None)
 
     def encode(self, path: str, schema: Schema) -> tuple[bytes, IndexFile]:
         return encode(path, [self.sealed()], schema)
 
     def sealed(self) -> "Group":
-        count, begins = len(self.keys), np.zeros(len(self.keys), bool)
-        begins[self.sequence_starts] = True
-        metadata, columns = {"sequence": _column(list(self.keys.values()))}, {}
-        rows = list(map(self.metadata.get, range(count), repeat({}))) if self.metadata else []
+        metadata = {"sequence": _column(self.sequences)}
+        rows = [row or {} for row in self.metadata] if any(self.metadata) else []
         for name in dict.fromkeys(chain.from_iterable(rows)):
             metadata[name] = _column(list(map(dict.get, rows, repeat(name))))
-        for name, members in self.members.items():
-            records, offsets, sizes = np.fromiter(members.places, np.int64).reshape(-1, 3).T
-
-            def spread(values: Any, absent: int = 0, records: Ints = records) -> Ints:
-                result = np.full(count, absent, np.int64)
-                result[records] = values
-                return result
-
-            columns[index.OFFSET + name] = _numbers(spread(offsets, index.ABSENT))
-            columns[index.SIZE + name] = _numbers(spread(sizes))
-            columns[index.CHECKSUMS + name] = _lists(
-                spread(-(-sizes // PIECE)), np.fromiter(members.checksums, np.uint64)
-            )
-            for prefix, lists in ((index.SHAPE, members.shapes), (index.FRAMES, members.frame_ends)):
-                if lists:
-                    sizes, flat = _flattened(lists)
-                    columns[prefix + name] = _lists(spread(sizes), flat)
-        return Group(_texts(list(self.keys)), metadata, columns, ints(self.rows), begins)
+        places, begins = self.members.columns(len(self.keys)), ~np.frombuffer(bytes(self.continues), bool)
+        return Group(_texts(self.keys), metadata, places, np.fromiter(self.rows, np.int64), begins)
 
 
 class Group(NamedTuple):
@@ -81,8 +126,35 @@ class Group(NamedTuple):
     rows: Ints
     begins: NDArray[np.bool_]
 
+    def packed(self) -> "Packed":
+        columns = [self.keys, *self.metadata.values(), *self.places.values()]
+        batch, sink = pa.RecordBatch.from_arrays(columns, [""] * len(columns)), io.BytesIO()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        return Packed(sink.getvalue(), list(self.metadata), list(self.places), self.rows, self.begins)
 
-def encode(path: str, groups: list[Group], schema: Schema) -> tuple[bytes, IndexFile]:
+    def unpacked(self) -> "Group":
+        return self
+
+
+class Packed(NamedTuple):
+    """A group with its columns compressed in `stream`, and just their names beside it."""
+
+    stream: bytes
+    metadata: list[str]
+    places: list[str]
+    rows: Ints
+    begins: NDArray[np.bool_]
+
+    def unpacked(self) -> Group:
+        reader = pa.ipc.open_stream(self.stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        keys, *columns = reader.read_next_batch().columns
+        places = dict(zip(self.places, columns[len(self.metadata) :]))
+        return Group(keys, dict(zip(self.metadata, columns)), places, self.rows, self.begins)
+
+
+def encode(path: str, groups: list[Group | Packed], schema: Schema) -> tuple[bytes, IndexFile]:
     """The index of a shard's groups, each with the columns and types that the whole shard has."""
     kinds: dict[str, ColumnType] = {name: column.type for name, column in schema.metadata.items()}
     kinds["sequence"] = "text"
@@ -91,7 +163,7 @@ def encode(path: str, groups: list[Group], schema: Schema) -> tuple[bytes, Index
     sink, entries, sequence = io.BytesIO(), [], -int(groups[0].begins[0])
     with ExitStack() as stack:
         writer = None
-        for group in groups:
+        for group in (one.unpacked() for one in groups):
             count, sequences = len(group.rows), sequence + np.cumsum(group.begins)
             columns = {"key": group.keys}
             columns |= {

@@ -25,7 +25,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(["mp", "msg"], MSGPACK),
 }
 _FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
-_COPIED_BYTES = 16 << 10  # of an array: a larger one is written from where it lies
+COPIED_BYTES = 16 << 10  # of an array: a larger one is written from where it lies
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 INT64 = range(-(2**63), 2**63)
 
@@ -47,6 +47,7 @@ class Encoded(msgspec.Struct, gc=False):
 
     head: bytes
     body: bytes | memoryview
+    size: int
     dtype: np.dtype[Any] | None = None
     shape: tuple[int, ...] | None = None
     frame_ends: list[int] | None = None
@@ -70,17 +71,20 @@ def foreign_codec_of(extension: str) -> str:
     return _FOREIGN_BY_SUFFIX.get(codec_suffix(extension), BYTES)
 
 
-def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
-    """A function from a value to its payload. Its `InputError` completes "The field ..."."""
+def encoder(extension: str, codec: str, keeps_array: bool = False) -> Callable[[Any], Encoded]:
+    """A function from a value to its payload. Its `InputError` completes "The field ...".
+
+    A payload has its `array` only on request, since a small one may be a view that keeps much memory alive.
+    """
     suffix = codec_suffix(extension)
 
     def encode_value(value: Any) -> Encoded:
-        return Encoded(b"", _payload(value, codec, suffix))
+        return Encoded(b"", payload := _payload(value, codec, suffix), len(payload))
 
     def encode_frames(value: Any) -> Encoded:
         return _encode_frames(value, suffix)
 
-    encode = {NPY: _array_encoder(), FRAMES: encode_frames}.get(codec, encode_value)
+    encode = {NPY: _array_encoder(keeps_array), FRAMES: encode_frames}.get(codec, encode_value)
 
     def encode_and_compress(value: Any) -> Encoded:
         if isinstance(value, bytes | bytearray | memoryview) and bytes(value).startswith(_GZIP_MAGIC):
@@ -88,7 +92,7 @@ def encoder(extension: str, codec: str) -> Callable[[Any], Encoded]:
         plain, file = encode(value), io.BytesIO()
         with gzip.GzipFile(fileobj=file, mode="wb", mtime=0, compresslevel=6) as compressed:
             compressed.write(plain.head + plain.body)
-        return msgspec.structs.replace(plain, head=b"", body=file.getvalue())
+        return msgspec.structs.replace(plain, head=b"", body=file.getvalue(), size=file.tell())
 
     return encode_and_compress if extension.endswith(".gz") else encode
 
@@ -99,21 +103,21 @@ def decoder(extension: str, codec: str) -> Callable[[bytes], Any]:
     return (lambda payload: decode(gzip.decompress(payload))) if extension.endswith(".gz") else decode
 
 
-def _array_encoder() -> Callable[[Any], Encoded]:
+def _array_encoder(keeps_array: bool) -> Callable[[Any], Encoded]:
     """It remembers the last array's form, as the next usually has the same."""
     dtype: Any = None
     shape: Any = None
-    head, is_small = b"", False
+    head, size, is_small = b"", 0, False
 
     def encode(array: Any) -> Encoded:
-        nonlocal dtype, shape, head, is_small
+        nonlocal dtype, shape, head, size, is_small
         if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
             if type(array) is not np.ndarray or array.dtype not in npy.NUMBERS:
                 array = npy.as_array(array)
             head, dtype, shape = npy.header(array.dtype, array.shape), array.dtype, array.shape
-            is_small = array.nbytes <= _COPIED_BYTES
+            size, is_small = len(head) + array.nbytes, array.nbytes <= COPIED_BYTES
         body = array.tobytes() if is_small else array.ravel().view(np.uint8).data
-        return Encoded(head, body, dtype, shape, None, array)
+        return Encoded(head, body, size, dtype, shape, None, array if keeps_array else None)
 
     return encode
 
@@ -128,7 +132,7 @@ def _encode_frames(value: Any, suffix: str) -> Encoded:
         raise InputError(f"has frames of different kinds, {sorted(kinds)[:2]}. Make them all alike")
     dtype, shape = kinds.pop()
     ends = np.cumsum([len(file) for file in files]).tolist()
-    return Encoded(b"", b"".join(files), np.dtype(dtype), (len(files), *shape), ends)
+    return Encoded(b"", b"".join(files), ends[-1], np.dtype(dtype), (len(files), *shape), ends)
 
 
 def _payload(value: Any, codec: str, suffix: str) -> bytes:

@@ -10,7 +10,7 @@ MAX_COMPONENT_BYTES = 255  # the longest file name that tar can extract
 _MAX_KEY_BYTES = 1024
 _MAX_EXTENSION = 100
 
-_is_plain_key = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,149}").fullmatch
+is_plain_key = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,149}").fullmatch
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _EXTENSION = re.compile(r"[\w+=@#-]+(\.[\w+=@#-]+)*")
 _PICKLES = {"pkl", "pickle", "pyd", "pth", "pt"}
@@ -21,7 +21,7 @@ def check_key(key: object, longest_extension: int) -> None:
     """Refuse a key that a reader would split wrongly or skip, or that tar could not extract safely."""
     if not isinstance(key, str):
         raise InputError(f"The key {key!r} is not text. Pass a str, such as f'{{number:09d}}'.")
-    if _is_plain_key(key):
+    if is_plain_key(key):
         return
     parts = key.split("/")
     if _UNPRINTABLE.search(key) or "\\" in key:

@@ -53,7 +53,11 @@ def test_a_changed_byte_anywhere_that_is_read_is_noticed(folder, tmp_path):
         opened(tmp_path)
 
 
-def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(tmp_path, monkeypatch):
+@pytest.mark.parametrize("plain_groups", [0, 1, 16])
+def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(
+    tmp_path, monkeypatch, plain_groups
+):
+    monkeypatch.setattr("tarlake.writers.packing.shard._PLAIN_GROUPS", plain_groups)
     monkeypatch.setattr("tarlake.writers.packing.shard.GROUP_RECORDS", 3)
     metadata = [{"v": 1, "early": "é"}] * 4 + [None] * 3 + [{"v": 0.5, "late": True}] * 3
     with Writer(tmp_path) as writer:

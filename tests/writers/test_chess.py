@@ -12,7 +12,7 @@ import zstandard
 
 import tarlake
 from tarlake.writers import compression
-from tarlake.writers.chess import write_chess
+from tarlake.writers.chess import pgn, write_chess
 from tests.chess import fuzzing, oracle
 from tests.cli.commands import info, modules_after, records, run
 
@@ -206,6 +206,19 @@ def test_a_table_may_have_gaps_floats_and_open_comments(write):
     url = write({"pgn": rows, "result": ["1-0", "1-0", "1-0", None, "*"], "white_elo": [1500.0, *[None] * 4]})
     assert [row[:3] for _, _, row in stored(url)] == [("1-0", 12, 1500), ("0-1", 12, None)]
     assert info(url)["skipped"] == {"illegal": 1, "short": 2}
+
+
+def test_a_source_that_changes_between_its_scan_and_its_conversion_is_refused(tmp_path, monkeypatch):
+    def scan_and_change(*arguments):
+        found = list(units(*arguments))
+        source.write_text(source.read_text().replace("1500", "1600"))
+        return found
+
+    (source := tmp_path / "games.pgn").write_text('[WhiteElo "1500"]\n' + GAME)
+    units = pgn.units
+    monkeypatch.setattr(pgn, "units", scan_and_change)
+    with pytest.raises(tarlake.InputError, match="changed while it was read"):
+        write_chess(source, tmp_path / "data", workers=1)
 
 
 def test_an_append_gives_new_keys(write, tmp_path):

@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
 
@@ -130,7 +131,7 @@ print(sorted({"torch", "pandas", "polars"} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("size", [10, 100_000])
+@pytest.mark.parametrize("size", [10, 15_000, 16_384, 16_385, 100_000])
 def test_a_buffer_and_a_dict_may_be_reused_after_write(tmp_path, size):
     buffer, meta = np.zeros(size, np.uint8), {}
     with Writer(tmp_path) as writer:
@@ -139,6 +140,25 @@ def test_a_buffer_and_a_dict_may_be_reused_after_write(tmp_path, size):
             writer.write(str(number), {"x.npy": buffer}, meta)
     assert [set(stored.array(fields["x.npy"])) for _, fields in stored.records(tmp_path)] == [{0}, {1}, {2}]
     assert stored.column(tmp_path, "n") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("stats", [[], ["x"]])
+def test_a_written_view_does_not_keep_its_array_alive(tmp_path, stats):
+    with Writer(tmp_path, stats=stats) as writer:
+        alive = weakref.ref(whole := np.zeros(1000))
+        writer.write("crop", {"x.npy": whole[:2]})
+        del whole
+        assert alive() is None
+
+
+def test_long_and_non_ascii_names_count_towards_a_shards_limit(tmp_path):
+    cases = [("k" * 96, "txt"), ("l" * 97, "txt"), ("é", "txt"), ("m", "é.txt"), ("n" * 200, "txt")]
+    with Writer(tmp_path, shard_size=4096) as writer:
+        for key, label in cases:
+            writer.write(key, {label: "a"})
+    shards = [tmp_path / shard["path"] for shard in stored.manifest(tmp_path)["shards"]]
+    assert [os.path.getsize(path) for path in shards] == [4096, 3072, 3072, 3072]  # a PAX header takes 1,024
+    assert [key for key, _ in stored.records(tmp_path)] == [key for key, _ in cases]
 
 
 def test_threads_may_share_a_writer(tmp_path):

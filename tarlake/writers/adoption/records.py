@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from tarlake.errors import InputError, listing
-from tarlake.manifests.index_builder import IndexBuilder, Members
+from tarlake.manifests.index_builder import IndexBuilder
 from tarlake.manifests.schema import Column, ColumnType, Field, MetaValue, merge_metadata
 from tarlake.shards import bombs, codec_names, codecs, names
 from tarlake.shards.scan import Member, Scanner, TarFault
@@ -20,12 +20,6 @@ MAX_CELLS = 1 << 25  # a shard's records times its fields: its index is built in
 _EXACT_IN_FLOAT = 2**53
 _RESERVED = re.compile(r"__[^/]*__($|/)")  # what `webdataset` passes over
 _TYPES: dict[type, ColumnType] = {bool: "bool", int: "int64", float: "float64", str: "text"}
-
-
-class _Again(str):
-    """A repeated key. It equals no other, so a dict of keys keeps both."""
-
-    __hash__, __eq__ = object.__hash__, object.__eq__
 
 
 @dataclass
@@ -148,14 +142,10 @@ class Grouper:
         except InputError as error:
             raise InputError(f"Cannot take metadata from {key!r} in {self._name}. {error}") from None
         for extension, (member, payload) in record.items():
-            members = index.members.get(extension) or index.members.setdefault(extension, Members())
-            members.places += (number, member.offset, member.size)
-            members.checksums += payload.checksums
-            if self._plain[extension].codec == codec_names.NPY:
-                members.shapes.append(tuple(size or 0 for size in payload.field.shape or ()))
-        if metadata:
-            index.metadata[number] = metadata
-        add_key(index, key)
+            is_array = self._plain[extension].codec == codec_names.NPY
+            shape = tuple(size or 0 for size in payload.field.shape or ()) if is_array else None
+            index.members.add(extension, number, member.offset, member.size, shape, payload.checksums)
+        index.add(key, metadata)
         contents.records += 1
 
     def _metadata(self, record: dict[str, tuple[Member, Payload]]) -> dict[str, MetaValue]:
@@ -174,13 +164,6 @@ class Grouper:
         if (fields, types) != self._last_form:
             self.contents.learn(fields, {name: Column(kind, kind == "null") for name, kind in types.items()})
             self._last_form = fields, types
-
-
-def add_key(index: IndexBuilder, key: str) -> None:
-    """End a record that has no rows and is a sequence of its own."""
-    index.sequence_starts.append(len(index.rows))
-    index.keys[_Again(key) if key in index.keys else key] = None
-    index.rows.append(0)
 
 
 def _left_out(name: str, key: str, extension: str) -> str | None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
 
 import msgspec
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from tarlake.errors import InputError
 from tarlake.hashing import Words
 from tarlake.manifests import index
-from tarlake.manifests.index_builder import IndexBuilder, Members
+from tarlake.manifests.index_builder import IndexBuilder
 from tarlake.manifests.model import IndexFile, Shard
 from tarlake.manifests.schema import Column, Schema
 from tarlake.shards import bombs
@@ -22,7 +21,7 @@ from tarlake.storage.outputs import Output, write_file
 from tarlake.storage.store import Store
 from tarlake.workers import ahead
 from tarlake.writers import compression
-from tarlake.writers.adoption.records import Contents, Grouper, add_key
+from tarlake.writers.adoption.records import Contents, Grouper
 from tarlake.writers.lifting import Lifting
 from tarlake.writers.sources import Source
 
@@ -96,7 +95,7 @@ def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
     builder, contents = grouper.index, grouper.contents
     names, shard = field_names(contents.fields, terms.settled), None
     if contents.records:
-        builder.members = {names[extension]: members for extension, members in builder.members.items()}
+        builder.members.fields = [names[extension] for extension in builder.members.fields]
         shard = Shard(
             copy_path if is_compressed else source.store.url,
             scanner.position,
@@ -118,17 +117,14 @@ def renamed(store: Store, shard: Shard, names: Mapping[str, str], metadata: dict
     columns = {name: column.to_pylist() for name, column in index.read_columns(store, shard.index).items()}
     builder = IndexBuilder()
     for record, key in enumerate(columns["key"]):
-        add_key(builder, key)
-        builder.metadata[record] = {name: columns[name][record] for name in metadata if name in columns}
+        builder.add(key, {name: columns[name][record] for name in metadata if name in columns})
     for old, new in names.items():
-        offsets, sizes = columns[index.OFFSET + old], columns[index.SIZE + old]
-        present = [record for record, offset in enumerate(offsets) if offset != index.ABSENT]
+        sizes, checksums = columns[index.SIZE + old], columns[index.CHECKSUMS + old]
         shapes = columns.get(index.SHAPE + old)
-        builder.members[new] = Members(
-            [number for record in present for number in (record, offsets[record], sizes[record])],
-            list(chain.from_iterable(columns[index.CHECKSUMS + old])),
-            [tuple(shapes[record]) for record in present] if shapes else [],
-        )
+        for record, offset in enumerate(columns[index.OFFSET + old]):
+            if offset != index.ABSENT:
+                shape = tuple(shapes[record]) if shapes else None
+                builder.members.add(new, record, offset, sizes[record], shape, checksums[record])
     return msgspec.structs.replace(shard, index=_store_index(store, shard.index.path, builder, metadata))
 
 

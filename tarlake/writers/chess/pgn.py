@@ -10,6 +10,7 @@ from itertools import chain
 from tarlake.chess import sections
 from tarlake.errors import InputError
 from tarlake.runs import Ints
+from tarlake.shards.checksums import checksum
 from tarlake.sizes import format_size
 from tarlake.writers import compression, decoding
 from tarlake.writers.chess.records import RECORD_BYTES, Passage
@@ -29,27 +30,32 @@ _SIGN_OF_PGN = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PgnUnit:
-    """`count` sections, numbered from `first`. They are `data`, or else the source's bytes in `span`."""
+    """Sections, numbered from `first`. They are `data`, or else the source's bytes from `start` on."""
 
     source: Source
     first: int
-    count: int
     work: int
-    span: tuple[int, int]
+    start: int
+    boundaries: Ints
+    checksum: int
     data: bytes | None
+
+    @property
+    def count(self) -> int:
+        return len(self.boundaries) - 1
 
     @property
     def size(self) -> int:
         return self.count * RECORD_BYTES
 
     def passages(self) -> Iterator[Passage]:
-        data = self.source.store.read_range("", *self.span) if self.data is None else self.data
-        boundaries = sections.boundaries(data)
-        if len(data) != self.span[1] - self.span[0] or len(boundaries) - 1 != self.count:
+        stop = self.start + int(self.boundaries[-1])
+        data = self.source.store.read_range("", self.start, stop) if self.data is None else self.data
+        if checksum(data) != self.checksum:
             raise InputError(f"{self.source} changed while it was read. Write again once it is whole.")
-        yield Passage(self.first, data, boundaries, {})
+        yield Passage(self.first, data, self.boundaries, {})
 
 
 def check(source: Source) -> None:
@@ -74,13 +80,14 @@ def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
     offset = 0
     for data, boundaries in _runs(source, blocks):
         for at in range(0, len(boundaries) - 1, most):
-            count = min(most, len(boundaries) - 1 - at)
-            start, stop = int(boundaries[at]), int(boundaries[at + count])
+            own = boundaries[at : at + most + 1]
+            start, stop = int(own[0]), int(own[-1])
             carried = data[start:stop] if is_compressed or is_recoded else None
             work = stop - start if carried is None else sum(reads)
             reads.clear()
-            yield PgnUnit(source, first, count, work, (offset + start, offset + stop), carried)
-            first += count
+            found = checksum(memoryview(data)[start:stop])
+            yield PgnUnit(source, first, work, offset + start, own - start, found, carried)
+            first += len(own) - 1
         offset += int(boundaries[-1])
 
 

@@ -36,7 +36,7 @@ class Packer:
         record = self.intake.accept(key, fields, meta, sequence)
         try:
             if not self.open_shard.add(record):
-                self.shards.append(self.open_shard.finish(self.intake.schema, is_last=False))
+                self.shards.append(self.open_shard.finish(self.intake.schema, forget=True))
                 self.open_shard = self._next_shard()
                 self.open_shard.add(record)
             if self.intake.measured:
@@ -49,9 +49,10 @@ class Packer:
         if number := whole_number("count", count, 0):
             self.skipped[str(reason).encode(errors="backslashreplace").decode()] += number
 
-    def finish(self) -> None:
+    def finish(self, forget: bool = False) -> None:
+        """With `forget` the last shard leaves the page cache, as those before it have."""
         if self.open_shard.greatest_key:
-            self.shards.append(self.open_shard.finish(self.intake.schema, is_last=True))
+            self.shards.append(self.open_shard.finish(self.intake.schema, forget))
 
     def discard(self) -> None:
         self.open_shard.abandon()
@@ -63,10 +64,11 @@ class Packer:
         return shard
 
     def _measure(self, record: Record) -> None:
-        for slot, _, payload, _ in record.members:
-            if slot.name in self.intake.measured and payload.array is not None:
+        for slot, payload in zip(record.slots, record.payloads):
+            if payload.array is not None:
                 new, old = Moments.of(payload.array, slot.timed), self.moments.get(slot.name)
                 self.moments[slot.name] = new if old is None else old.merged(new)
+                payload.array = None  # the record may wait, and the caller's array must not
 
 
 def remove(store: Store, paths: list[str]) -> None:

@@ -12,6 +12,8 @@ from tarlake.manifests.model import Sequence
 from tarlake.manifests.schema import Field, MetaValue, Schema, name_clash
 from tarlake.shards import codecs, names, npy, tar
 from tarlake.shards.codecs import Encoded
+from tarlake.shards.names import check_key, is_plain_key
+from tarlake.shards.tar import BLOCK, MAX_MEMBER_BYTES
 from tarlake.writers.packing.metadata import (
     Metadata,
     check_exact,
@@ -41,12 +43,14 @@ class Slot:
     last_shape: Any = _NOTHING
 
 
-_Member: TypeAlias = tuple[Slot, bytes, Encoded, int]  # with its tar header and its payload's size
+# A record's slots, the longest extension's bytes, and the longest plain key whose names all fit a tar header.
+_Layout: TypeAlias = tuple[tuple[Slot, ...], int, int]
 
 
 class Record(msgspec.Struct, gc=False):
     key: str
-    members: list[_Member]
+    slots: tuple[Slot, ...]
+    payloads: list[Encoded]
     size: int  # the bytes that it takes in a tar
     rows: int
     metadata: dict[str, MetaValue] | None
@@ -72,7 +76,7 @@ class Intake:
         self.sequence: Sequence | None = None
         self.first_sequence: Sequence | None = None
         self._base, self._timed, self._check_first = base, timed, check_first
-        self._layouts: dict[tuple[str, ...], tuple[tuple[Slot, ...], int]] = {}
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
         self.metadata = Metadata()
 
     def accept(self, key: str, fields: Mapping[str, Any], meta: Any, sequence: Any) -> Record:
@@ -80,38 +84,38 @@ class Intake:
         if type(fields) is not dict and not isinstance(fields, Mapping):
             raise InputError(f"The fields of {key!r} must be a dict, such as {{'image.npy': array}}.")
         labels = tuple(fields)
-        slots, longest = self._layouts.get(labels) or self._lay_out(labels)
-        names.check_key(key, longest)
+        slots, longest, room = self._layouts.get(labels) or self._lay_out(labels)
+        payloads, total, rows, is_new = [], 0, None, False
+        if type(key) is not str or len(key) > room or not is_plain_key(key):
+            check_key(key, longest)
+            total = sum(len(tar.header(f"{key}.{slot.extension}", 0)) - BLOCK for slot in slots)
         try:
-            members, total, rows, is_new = [], 0, None, False
             for slot in slots:
                 try:
                     payload = slot.encode(fields[slot.label])
                 except InputError as error:
                     raise InputError(f"The field {slot.name!r} {error}.") from None
-                size = len(payload.head) + len(payload.body)
-                if size > tar.MAX_MEMBER_BYTES:
+                if (size := payload.size) > MAX_MEMBER_BYTES:
                     raise InputError(f"The field {slot.name!r} is 8 GB or more. Split it over a sequence.")
                 if slot.timed:
                     rows = _rows(slot, payload, rows)
                 if payload.shape != slot.last_shape or payload.dtype is not slot.last_dtype:
                     is_new |= _form(slot, payload) not in slot.forms
-                header = tar.header(f"{key}.{slot.extension}", size)
-                members.append((slot, header, payload, size))
-                total += len(header) + size + -size % tar.BLOCK
+                payloads.append(payload)
+                total += BLOCK + size + -size % BLOCK
             metadata = None if meta is None else self.metadata.known(meta)
             if metadata is None and (meta is not None or not self.metadata.may_be_absent):
                 metadata, is_new = plain_metadata({} if meta is None else meta), True
             belongs = None if sequence is None else self._sequence(sequence, slots, metadata or {})
             if is_new:
-                self._learn(slots, [payload for _, _, payload, _ in members], metadata or {}, belongs)
+                self._learn(slots, payloads, metadata or {}, belongs)
         except InputError as error:
             raise InputError(f"Cannot write the record {key!r}. {error}") from None
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
-        return Record(key, members, total, rows or 0, metadata, belongs, continues)
+        return Record(key, slots, payloads, total, rows or 0, metadata, belongs, continues)
 
-    def _lay_out(self, labels: tuple[str, ...]) -> tuple[tuple[Slot, ...], int]:
+    def _lay_out(self, labels: tuple[str, ...]) -> _Layout:
         if not labels:
             raise InputError("A record needs at least one field, such as {'image.npy': array}.")
         slots: dict[str, Slot] = {}
@@ -121,11 +125,14 @@ class Intake:
                 raise name_clash(name, slots[name].extension, extension)
             timed = name in self._timed or (name in self._base and self._base[name].timed)
             codec = codecs.codec_of(extension, timed)
-            slots[name] = Slot(label, name, extension, codec, timed, codecs.encoder(extension, codec))
+            encode = codecs.encoder(extension, codec, keeps_array=name in self.measured)
+            slots[name] = Slot(label, name, extension, codec, timed, encode)
         longest = max(len(slot.extension.encode()) for slot in slots.values())
+        is_ascii = all(slot.extension.isascii() for slot in slots.values())
+        room = tar.NAME_BYTES - longest - 1 if is_ascii else 0
         if len(self._layouts) >= _REMEMBERED_FORMS:
             self._layouts.clear()
-        layout = self._layouts[labels] = tuple(slots.values()), longest
+        layout = self._layouts[labels] = tuple(slots.values()), longest, room
         return layout
 
     def _sequence(self, name: Any, slots: tuple[Slot, ...], metadata: dict[str, MetaValue]) -> Sequence:

@@ -64,7 +64,7 @@ class Recipe:
                 results.append(self.convert(unit, output))
                 output.advance(output.left)
                 work += unit.work
-            packer.finish()
+            packer.finish(forget=part.number > 0)
         except BaseException:
             packer.discard()
             raise
