@@ -9,6 +9,8 @@ from pathlib import Path
 
 ROUNDS = 5
 
+_LEAST_SECONDS = 0.7
+
 
 def seconds(work: Callable[[], object]) -> float:
     gc.collect()
@@ -28,6 +30,18 @@ def rate(work: Callable[[], float]) -> Callable[[], float]:
     return measure
 
 
+def sustained(measure: Callable[[], float]) -> Callable[[], float]:
+    """A rate over repeats that last a while: a shared machine's speed swings many times a second."""
+
+    def repeated() -> float:
+        found, start = [], time.perf_counter()
+        while not found or time.perf_counter() - start < _LEAST_SECONDS:
+            found.append(measure())
+        return statistics.harmonic_mean(found)
+
+    return repeated
+
+
 def interleaved(
     contenders: Mapping[str, Callable[[], float]], rounds: int = ROUNDS, warm_up: bool = True
 ) -> dict[str, float]:
@@ -40,6 +54,14 @@ def interleaved(
             results[name].append(contender())
     gc.unfreeze()
     return {name: statistics.median(found[warm_up:]) for name, found in results.items()}
+
+
+def into_page_cache(folder: Path) -> None:
+    """The peers' files are there from their writing, but tarlake drops the shards that it has synced."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers, samples
-from benchmarks.measure import interleaved, rate, table
+from benchmarks.measure import interleaved, into_page_cache, rate, sustained, table
 
 _COLD = ["tarlake", "webdataset", "litdata"]  # those whose whole epoch is timed
 
@@ -22,8 +22,8 @@ def run(folder: Path) -> None:
         contenders = {"tarlake": rate(partial(samples.read_tarlake, place / "tarlake"))}
         contenders |= {name: prepare(size, place / name) for name, prepare in others.items()}
         contenders["copy in memory"] = rate(partial(_copy, np.stack([array for _, array in size()])))
-        _into_page_cache(place)
-        warm[size.name] = interleaved(contenders, rounds=3)
+        into_page_cache(place)
+        warm[size.name] = interleaved({name: sustained(one) for name, one in contenders.items()}, rounds=3)
         if size in samples.SIZES[1:] and hasattr(os, "posix_fadvise"):
             chosen = [name for name in _COLD if name in contenders]
             evicting = {name: partial(_from_disk, place / name, contenders[name]) for name in chosen}
@@ -32,14 +32,6 @@ def run(folder: Path) -> None:
     _show("read: samples a second, and how many times that tarlake reads", warm)
     if cold:
         _show("read: the same, with the files dropped from the page cache before each epoch", cold)
-
-
-def _into_page_cache(folder: Path) -> None:
-    """The peers' files are there from their writing, but tarlake drops each full shard that it has synced."""
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            while file.read(1 << 20):
-                pass
 
 
 def _from_disk(folder: Path, epoch: peers.Epoch) -> float:

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import tarlake
-from benchmarks.measure import interleaved, rate, table
+from benchmarks.measure import interleaved, into_page_cache, rate, table
 from tarlake import transforms as T
 from tarlake.writers.audio import write_audio
 from tarlake.writers.text import write_text
@@ -128,6 +128,7 @@ def run(folder: Path) -> None:
     rows = []
     for modality in (vision, audio, text):
         for case in modality(folder, np.random.default_rng(0)):
+            into_page_cache(folder)
             ours = rate(partial(take_afresh, case.ours, case.steps))
             rates = interleaved(
                 {"tarlake": ours, "peer": rate(partial(take, endless(case.peer), case.steps))}

@@ -5,6 +5,7 @@ That one never calls `fsync`, so the time that tarlake spends in it is shown apa
 
 import os
 import shutil
+import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from time import perf_counter
 from unittest.mock import patch
 
 from benchmarks import samples
-from benchmarks.measure import interleaved, seconds, table
+from benchmarks.measure import interleaved, seconds, sustained, table
 
 
 def run(folder: Path) -> None:
@@ -23,8 +24,8 @@ def run(folder: Path) -> None:
             "tarlake": partial(_rate, samples.write_tarlake, size, folder / "data", shares),
             "webdataset": partial(_rate, samples.write_webdataset, size, folder / "data", []),
         }
-        rates = interleaved(contenders, rounds=3)
-        ratio, share = rates["tarlake"] / rates["webdataset"], sorted(shares[1:])[1]
+        rates = interleaved({name: sustained(one) for name, one in contenders.items()}, rounds=3)
+        ratio, share = rates["tarlake"] / rates["webdataset"], statistics.median(shares)
         rows.append(
             [size.name, *(f"{value:,.0f}" for value in rates.values()), f"{ratio:.1f}×", f"+{share:.0%}"]
         )

@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 Words: TypeAlias = NDArray[np.uint64]
 
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+# Arrays without axes, as NumPy would convert a scalar at every use.
+_INCREMENT, _FIRST, _SECOND, *_SHIFTS = (
+    np.array(value, np.uint64)
+    for value in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 30, 27, 31)
+)
 
 
 def words(values: ArrayLike) -> Words:
@@ -21,18 +24,18 @@ def words(values: ArrayLike) -> Words:
 
 def scramble(values: Words) -> Words:
     """One step of SplitMix64: a bijection of 64-bit words."""
-    x = values + _INCREMENT
-    x ^= x >> np.uint64(30)
-    x *= _MULTIPLIERS[0]
-    x ^= x >> np.uint64(27)
-    x *= _MULTIPLIERS[1]
-    x ^= x >> np.uint64(31)
+    x: Words = values + _INCREMENT
+    x ^= x >> _SHIFTS[0]
+    x *= _FIRST
+    x ^= x >> _SHIFTS[1]
+    x *= _SECOND
+    x ^= x >> _SHIFTS[2]
     return x
 
 
-def hash_words(*parts: ArrayLike) -> Words:
+def hash_words(first: ArrayLike, *parts: ArrayLike) -> Words:
     """A hash of a tuple of whole numbers. Parts that are arrays broadcast."""
-    state = words(0)
+    state = scramble(words(first))
     for part in parts:
         state = scramble(state ^ words(part))
     return state

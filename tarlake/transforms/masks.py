@@ -3,6 +3,7 @@
 docs/format.md specifies every draw bit for bit, so that a resumed run gets the same masks.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -122,17 +123,21 @@ def _below(seeds: Words, draw: int, bounds: Ints) -> Ints:
 def _choose(seeds: Words, lengths: Ints, counts: Ints) -> Flags:
     """Of each example's first `lengths` places, the `counts` with the least hashes, which never tie."""
     places = np.arange(lengths.max(initial=1))
-    real = places < lengths[:, None]
-    scores = np.where(real, hash_words(seeds[:, None], places), _LAST)
-    limits = np.sort(scores, axis=1)[np.arange(len(seeds)), counts - 1]
-    chosen: Flags = (scores <= limits[:, None]) & real
+    scores, is_padded = hash_words(seeds[:, None], places), lengths.min(initial=len(places)) < len(places)
+    if is_padded:
+        scores[padding := places >= lengths[:, None]] = _LAST
+    chosen: Flags = scores <= np.sort(scores, axis=1)[np.arange(len(seeds)), counts - 1][:, None]
+    if is_padded:
+        chosen[padding] = False
     chosen[counts == 0] = False
     return chosen
 
 
 def _listed(flags: Flags, counts: Ints, most: int) -> Mask:
     valid = np.arange(most) < counts[:, None]
+    found = np.flatnonzero(flags) % max(math.prod(flags.shape[1:]), 1)
+    if len(found) == valid.size:
+        return Mask(found.reshape(valid.shape), valid)
     places = np.zeros(valid.shape, np.int64)
-    if len(flags):
-        places[valid] = np.flatnonzero(flags) % max(flags[0].size, 1)
+    places[valid] = found
     return Mask(places, valid)
