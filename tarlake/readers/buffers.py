@@ -12,6 +12,7 @@ from tarlake.readers.columns import Bytes
 
 _LEAST_BYTES = 256 << 10  # the allocator itself keeps smaller blocks
 _MOST_SPARE = 4
+_CACHE_LINE = 64  # copies and hashes are faster from the start of one
 
 
 class Buffers:
@@ -25,7 +26,8 @@ class Buffers:
             return (np.zeros if zeroed else np.empty)(size, np.uint8)
         memory = self._spare.pop() if self._spare else None
         if memory is None or not size <= len(memory) <= 2 * size:
-            memory = np.empty(size, np.uint8)
+            memory = np.empty(size + _CACHE_LINE, np.uint8)
+            memory = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
         # Through a memoryview, so that all views keep this array alive, and not just `memory`.
         data: Bytes = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(data, self._spare.append, memory).atexit = False
