@@ -28,7 +28,6 @@ def run(folder: Path) -> None:
                     "s3fs": rate(partial(_raw, remote, shards, size.count)),
                 },
                 rounds=3,
-                warm_up=False,
             )
             ours, theirs, raw = rates.values()
             megabytes = sum(entry["size"] for entry in shards.values()) / size.count / 2**20

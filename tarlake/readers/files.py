@@ -20,7 +20,7 @@ from tarlake.shards.checksums import PIECE, checksum
 
 _LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
 _SMALL_PIECE = 4 << 10  # checking this much again is cheaper than remembering that it was checked
-_GATHER_BYTES = 128 << 10  # of pieces at a time, so that they stay in the processor's cache
+_GATHER_BYTES = 128 << 10  # at a time, so that they stay in the processor's cache
 _MOST_OPEN = 2048
 _REFETCHES = 2
 
@@ -142,7 +142,7 @@ class Files:
             if is_alike and lasts.max() <= len(self._views[number]):
                 done = _move_and_hash(own, self._views[number], out) == checksums[pieces]
             elif (done := self._sound(number, firsts, lasts, checksums[pieces]) & is_usual).any():
-                _runs(out, size)[own[3][done]] = _runs(self._views[number], size)[starts[done]]
+                _move(_runs(self._views[number], size), starts[done], _runs(out, size), own[3][done])
             if not done.all():
                 self.copy(own[:, ~done].tolist(), checksums, out.data)
 
@@ -205,6 +205,12 @@ class Files:
     def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
         is_cut = self._open[number].size < last
         return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
+
+
+def _move(source: NDArray[np.void], starts: Ints, target: NDArray[np.void], places: Ints) -> None:
+    count = max(_GATHER_BYTES // source.itemsize, 1)
+    for at in range(0, len(starts), count):
+        target[places[at : at + count]] = source[starts[at : at + count]]
 
 
 def _move_and_hash(reads: Ints, view: memoryview, out: NDArray[np.uint8]) -> Words:

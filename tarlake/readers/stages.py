@@ -34,13 +34,14 @@ class Batch(msgspec.Struct, gc=False):
 class _Vectorised:
     transform: Transform
     salt: int
+    reporting: Reporting | None  # the transform again, if it is one
 
     def __call__(self, batch: Batch) -> None:
         seeds = hash_words(batch.seeds, self.salt) if self.transform.is_random else batch.seeds
-        if isinstance(self.transform, Reporting):
+        if self.reporting is not None:
             report = Report.on(batch.columns, batch.lacking)
-            batch.columns = self.transform.run_reporting(batch.columns, report)
-            batch.reports.append((self.transform, report))
+            batch.columns = self.reporting.run_reporting(batch.columns, report)
+            batch.reports.append((self.reporting, report))
         else:
             batch.columns = self.transform.run(batch.columns, seeds)
 
@@ -95,7 +96,8 @@ class Pipeline:
     def mapping(self, function: Any, context: Context) -> "Pipeline":
         if isinstance(function, Transform):
             bound = function.bind(replace(context, keys=self.layout.keys))
-            stage = _Vectorised(bound, self._salt(name := type(bound).__name__))
+            name = type(bound).__name__
+            stage = _Vectorised(bound, self._salt(name), bound if isinstance(bound, Reporting) else None)
             return Pipeline(bound.describe(self.layout), (*self.stages, stage), (*self.names, name))
         _check_callable(function)
         takes_rng = "rng" in _parameters(function)

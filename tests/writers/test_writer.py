@@ -82,8 +82,8 @@ def test_a_shard_is_as_full_as_its_limit_allows(tmp_path, limit):
 
 
 def test_payloads_around_the_buffer_and_piece_sizes_are_stored_and_hashed_whole(url):
-    sizes = [(256 << 10) - 512, 0] + [
-        (k << 16) + d for k in (1, 2, 4, 8, 9) for d in (-129, -128, -127, 0, 1)
+    sizes = [(1 << 20) - 512, 0] + [
+        (k << 16) + d for k in (1, 2, 4, 16, 33) for d in (-129, -128, -127, 0, 1)
     ]
     noise = np.random.default_rng(0).integers(0, 256, max(sizes), np.uint8)
     with Writer(url) as writer:

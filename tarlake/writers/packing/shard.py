@@ -12,12 +12,13 @@ from tarlake.storage.outputs import Output, write_file
 from tarlake.storage.store import Store
 from tarlake.writers.packing.records import Record
 
-_BUFFER_BYTES = 256 << 10  # small enough to stay in the processor's cache for hashing
+_BUFFER_BYTES = 1 << 20
+_WAITING_BYTES = 256 << 10  # so few records that they stay in the processor's cache
 _PLAIN_GROUPS = 16  # later ones are compressed, so that memory hardly grows with a shard of tiny records
 
 
 class ShardWriter:
-    """Records wait until they fill a buffer, and are then laid out together, which takes far less Python.
+    """Small records wait, and are then laid out together, which takes far less Python.
 
     The index is sealed into compact arrays a row group at a time, which takes far less memory.
     """
@@ -53,7 +54,7 @@ class ShardWriter:
         if self._keys is not None:
             self._keys.add(key)
         # A large record cannot wait, as its arrays are still the caller's.
-        if size > COPIED_BYTES or taken - self._size >= _BUFFER_BYTES or len(waiting) == self._most_waiting:
+        if size > COPIED_BYTES or taken - self._size >= _WAITING_BYTES or len(waiting) == self._most_waiting:
             self._lay_out()
         return True
 
