@@ -12,7 +12,7 @@ from benchmarks.processes import Cost, cost
 _TARLAKE = [sys.executable, "-m", "tarlake"]
 # Each converter's source, its copies in the large input, and a shard size that gives some 40 parts.
 _CASES = {
-    "chess": ("chess/lichess_2021-10.pgn", 1000, "32MB"),
+    "chess": ("chess/lichess_2021-10.pgn", 600, "16MB"),
     "text": ("text/tinyshakespeare_input.txt", 200, "4MB"),
 }
 
@@ -25,15 +25,19 @@ def run(folder: Path) -> None:
     for converter, (name, copies, shard_size) in _CASES.items():
         content, source = (shared / name).read_bytes() + b"\n\n", folder / Path(name).name
         command = [*_TARLAKE, "write", converter, source, folder / "data", "--shard-size", shard_size]
-        costs = []
-        for count, workers in [(1, 1), (copies // 10, 1), (copies, 1), (copies, 2)]:  # the first fills caches
-            if workers == 1:
-                with source.open("wb") as file:
-                    file.writelines([content] * count)
-                os.sync()  # or the first to read it would share the disk with its writing
-            costs.append(_written([*command, "--workers", workers], folder / "data"))
-        (small, _), (one, shards), (two, same_shards) = costs[1:]
-        assert shards == same_shards
+        runs = []
+        # The first fills caches. The order of the last four cancels a steady drift in the machine's speed.
+        for count, turns in [(1, [1]), (copies // 10, [1]), (copies, [1, 2, 2, 1])]:
+            with source.open("wb") as file:
+                file.writelines([content] * count)
+            os.sync()  # or the first to read it would share the disk with its writing
+            runs += [_written([*command, "--workers", workers], folder / "data") for workers in turns]
+        (_, small, *costs), shards = zip(*runs)
+        assert all(own == shards[2] for own in shards[3:])
+        one, two = (
+            first._replace(seconds=(first.seconds + second.seconds) / 2)
+            for first, second in (costs[::3], costs[1:3])
+        )
         megabytes = source.stat().st_size / 2**20
         rates = (f"{megabytes / taken.seconds:.1f}" for taken in (one, two))
         speeds.append([converter, f"{megabytes:,.0f} MB", *rates, f"{one.seconds / two.seconds:.2f}×"])

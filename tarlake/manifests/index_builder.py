@@ -4,7 +4,6 @@ import io
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from types import NoneType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,15 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarlake.manifests import index
+from tarlake.manifests import arrays, index
 from tarlake.manifests.model import IndexFile
 from tarlake.manifests.schema import ColumnType, MetaValue, Schema
 from tarlake.runs import Ints, boundaries, grouped, ints, unroll
 from tarlake.shards.checksums import PIECE, file_hash
 
 GROUP_RECORDS = 4096  # about one block of the smallest records
-
-_KINDS: dict[type, ColumnType] = {str: "text", float: "float64", int: "int64", bool: "bool"}
 
 
 @dataclass
@@ -72,9 +69,9 @@ class Members:
                 return result
 
             member, piece = unroll(pieces[own])
-            columns[index.OFFSET + name] = _numbers(spread(offsets[own], index.ABSENT))
-            columns[index.SIZE + name] = _numbers(spread(sizes[own]))
-            columns[index.CHECKSUMS + name] = _lists(
+            columns[index.OFFSET + name] = arrays.of_numbers(spread(offsets[own], index.ABSENT))
+            columns[index.SIZE + name] = arrays.of_numbers(spread(sizes[own]))
+            columns[index.CHECKSUMS + name] = arrays.of_lists(
                 spread(pieces[own]), checksums[firsts[own][member] + piece]
             )
             for prefix, lists in ((index.SHAPE, self.shapes), (index.FRAMES, self.frame_ends)):
@@ -82,7 +79,7 @@ class Members:
                     lengths, flat = _flattened(
                         lists if len(names) == 1 else [lists[at] for at in own.tolist()]
                     )
-                    columns[prefix + name] = _lists(spread(lengths), flat)
+                    columns[prefix + name] = arrays.of_lists(spread(lengths), flat)
         return columns
 
 
@@ -109,12 +106,12 @@ class IndexBuilder:
         return encode(path, [self.sealed()], schema)
 
     def sealed(self) -> "Group":
-        metadata = {"sequence": _column(self.sequences)}
+        metadata = {"sequence": arrays.of_values(self.sequences)}
         rows = [row or {} for row in self.metadata] if any(self.metadata) else []
         for name in dict.fromkeys(chain.from_iterable(rows)):
-            metadata[name] = _column(list(map(dict.get, rows, repeat(name))))
+            metadata[name] = arrays.of_values(list(map(dict.get, rows, repeat(name))))
         places, begins = self.members.columns(len(self.keys)), ~np.frombuffer(bytes(self.continues), bool)
-        return Group(_texts(self.keys), metadata, places, np.fromiter(self.rows, np.int64), begins)
+        return Group(arrays.of_texts(self.keys), metadata, places, np.fromiter(self.rows, np.int64), begins)
 
 
 class Group(NamedTuple):
@@ -169,7 +166,10 @@ def encode(path: str, groups: list[Group | Packed], schema: Schema) -> tuple[byt
             columns |= {
                 name: _as_type(group.metadata.get(name), kind, count) for name, kind in metadata.items()
             }
-            columns |= {index.SEQUENCE: _numbers(sequences), index.ROWS: _numbers(group.rows)}
+            columns |= {
+                index.SEQUENCE: arrays.of_numbers(sequences),
+                index.ROWS: arrays.of_numbers(group.rows),
+            }
             columns |= {name: group.places.get(name) or _absent(name, count) for name in places}
             table, sequence = pa.Table.from_arrays(list(columns.values()), list(columns)), sequences[-1]
             writer = writer or stack.enter_context(_parquet_writer(sink, table.schema))
@@ -210,8 +210,8 @@ def _as_type(column: Any, kind: Any, count: int) -> Any:
 def _absent(name: str, count: int) -> Any:
     """A column of a field that none of these records has."""
     if name.startswith((index.OFFSET, index.SIZE)):
-        return _numbers(np.full(count, index.ABSENT if name.startswith(index.OFFSET) else 0))
-    return _lists(
+        return arrays.of_numbers(np.full(count, index.ABSENT if name.startswith(index.OFFSET) else 0))
+    return arrays.of_lists(
         np.zeros(count, np.int64), np.empty(0, np.uint64 if name.startswith(index.CHECKSUMS) else np.int64)
     )
 
@@ -221,42 +221,3 @@ def _flattened(lists: list[Any]) -> tuple[Ints, Ints]:
     if lists.count(lists[0]) == len(lists):
         return np.full(len(lists), len(lists[0])), np.tile(ints(lists[0]), len(lists))
     return ints(list(map(len, lists))), np.fromiter(chain.from_iterable(lists), np.int64)
-
-
-# Columns are built from buffers because `pyarrow.array` imports pandas, which takes half a second.
-
-
-def _column(values: list[Any]) -> Any:
-    kinds = set(map(type, values))
-    if kinds == {NoneType}:
-        return pa.nulls(len(values))
-    kind = next(name for own, name in _KINDS.items() if own in kinds)
-    present, filled, blank = None, values, "" if kind == "text" else 0
-    if NoneType in kinds:
-        present = _bits([value is not None for value in values])
-        filled = [blank if value is None else value for value in values]
-    if kind == "text":
-        return _texts(filled, present)
-    data = _bits(filled) if kind == "bool" else pa.py_buffer(np.fromiter(filled, kind, len(filled)))
-    return pa.Array.from_buffers(index.arrow_type(kind), len(values), [present, data])
-
-
-def _bits(flags: list[Any]) -> Any:
-    return pa.py_buffer(np.packbits(np.array(flags, bool), bitorder="little"))
-
-
-def _texts(texts: list[str], present: Any = None) -> Any:
-    joined = "".join(texts)
-    sizes = map(len, texts if joined.isascii() else map(str.encode, texts))
-    starts = boundaries(np.fromiter(sizes, np.int64, len(texts)))
-    buffers = [present, pa.py_buffer(starts), pa.py_buffer(joined.encode())]
-    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
-
-
-def _numbers(values: NDArray[Any]) -> Any:
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
-
-
-def _lists(lengths: Ints, values: NDArray[Any]) -> Any:
-    items, starts = _numbers(values), pa.py_buffer(boundaries(lengths))
-    return pa.Array.from_buffers(pa.large_list(items.type), len(lengths), [None, starts], children=[items])
