@@ -3,6 +3,7 @@
 import mmap
 import os
 import resource
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -96,6 +97,7 @@ class Files:
         self._views = _Lazy(lambda number: self._file(number).view())
         self._most_open = _MOST_OPEN
         self._large = LargeReads()
+        self._is_finalizing = sys.is_finalizing
 
     def use(self, ranges: list[Range]) -> None:
         """Keep those of the ranges that are open, and close the rest."""
@@ -115,6 +117,8 @@ class Files:
             self._close(number)
 
     def close(self) -> None:
+        if self._is_finalizing():  # a loop left open may be closed after this module's names are gone
+            return
         self._large.close()
         self.use([])
         self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply

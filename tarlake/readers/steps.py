@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError, whole_number
 from tarlake.runs import Ints, unroll
 
-_FIRST_CHUNK_EXAMPLES = 2048  # chunks start small for a quick first batch, and then grow
-_GROWTH = 8
+_FIRST_CHUNK_EXAMPLES = 512  # chunks start small for a quick first batch, and then grow
+_GROWTH = 32
 
 
 class Cursor(NamedTuple):

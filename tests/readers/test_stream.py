@@ -218,11 +218,17 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd, monkeypat
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("opening", ["import tarlake", "import torch, tarlake\ndef unused(): pass"])
-def test_a_program_may_end_in_the_middle_of_a_loop(url, opening):
+# A running thread keeps the script's names until the modules' own are gone.
+THREAD = "import threading, time, tarlake\ndef idle(): time.sleep(99)\n"
+THREAD += "threading.Thread(target=idle, daemon=True).start()"
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+@pytest.mark.parametrize("opening", ["import tarlake", "import torch, tarlake\ndef unused(): pass", THREAD])
+def test_a_program_may_end_in_the_middle_of_a_loop(url, opening, steps):
     write_numbers(url, 400, width=2000, shard_size="500KB")
     code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2))"
-    code += "\nimport time\nfor _ in range(4): next(loop); time.sleep(0.01)"
+    code += f"\nimport time\nfor _ in range({steps}): next(loop); time.sleep(0.01)"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, b"")
 
