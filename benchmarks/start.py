@@ -38,7 +38,7 @@ def run(folder: Path) -> None:
 def _measure(url: str, job: str) -> None:
     import tarlake
     import tarlake.readers.dataset
-    import tarlake.readers.stream
+    import tarlake.readers.streams.stream
 
     imports, start = anonymous_memory(), time.perf_counter()
     data = tarlake.open(url)

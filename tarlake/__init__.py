@@ -9,8 +9,8 @@ from tarlake.release import RELEASE as __version__
 if TYPE_CHECKING:
     from tarlake import transforms
     from tarlake.readers.dataset import Dataset, open
-    from tarlake.readers.stream import Stream, mix
-    from tarlake.readers.zipping import zip
+    from tarlake.readers.streams.stream import Stream, mix
+    from tarlake.readers.streams.zip import zip
     from tarlake.writers.custom import write
     from tarlake.writers.writer import Writer
 
@@ -34,12 +34,12 @@ __all__ = [
 # Imported on first use: torch takes seconds to load, and pyarrow longer than `tarlake info` may.
 _HOMES = {
     "Dataset": "readers.dataset",
-    "Stream": "readers.stream",
+    "Stream": "readers.streams.stream",
     "Writer": "writers.writer",
-    "mix": "readers.stream",
+    "mix": "readers.streams.stream",
     "open": "readers.dataset",
     "write": "writers.custom",
-    "zip": "readers.zipping",
+    "zip": "readers.streams.zip",
 }
 
 

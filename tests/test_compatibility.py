@@ -13,8 +13,8 @@ import tarlake
 from tarlake import transforms
 from tarlake.chess import vocabulary
 from tarlake.cli.app import app
-from tarlake.readers.loader import Loader
-from tarlake.readers.zipping import Zip
+from tarlake.readers.streams.loader import Loader
+from tarlake.readers.streams.zip import Zip
 from tarlake.text.tokenizers import Tokenizer
 from tests.cli.commands import run
 from tests.support import kept, sources

@@ -9,7 +9,7 @@ import tarlake
 
 ROOT = Path(tarlake.__file__).parent
 BELOW = {"shards", "storage", "manifests"}
-MODALITIES = {"text", "chess", "well"}
+MODALITIES = {"text", "chess", "robot", "well"}
 ALLOWED = {
     "storage": set(),
     "shards": set(),
@@ -21,7 +21,6 @@ ALLOWED = {
     "cli": {*BELOW, *MODALITIES, "readers", "transforms", "writers", "preview"},
     **{name: {"storage"} for name in MODALITIES},
 }
-EXCEPTIONS = {"readers/dataset.py": {"preview"}}  # a notebook asks the dataset itself how it looks
 
 
 def imported(path):
@@ -45,7 +44,7 @@ def test_every_package_has_a_rule():
 @pytest.mark.parametrize("package", sorted(ALLOWED))
 def test_a_package_imports_only_those_below_it(package):
     for path in (ROOT / package).rglob("*.py"):
-        allowed = {package, *ALLOWED[package], *EXCEPTIONS.get(path.relative_to(ROOT).as_posix(), ())}
+        allowed = {package, *ALLOWED[package]}
         assert packages_used(path) <= allowed, path
 
 

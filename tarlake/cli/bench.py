@@ -24,7 +24,7 @@ def bench(
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Measure how fast a dataset streams, and where the time goes."""
-    from tarlake.readers.throughput import Trial, measure
+    from tarlake.cli.throughput import Trial, measure
 
     storage = options.storage_options(storage_option)
     result = measure(

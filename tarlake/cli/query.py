@@ -30,7 +30,7 @@ def query(
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Run SQL over the keys and metadata, without reading a shard."""
-    from tarlake.readers import sql
+    from tarlake.cli import sql
     from tarlake.readers.dataset import open as open_dataset
 
     if as_csv and as_json:

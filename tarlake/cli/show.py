@@ -48,7 +48,7 @@ def show(
     from tarlake.preview.examples import examples
     from tarlake.preview.page import page
     from tarlake.preview.records import number_of
-    from tarlake.readers.catalog import Catalog
+    from tarlake.readers.views.snapshot import Snapshot
     from tarlake.storage.cache import Cache
     from tarlake.storage.store import Store
 
@@ -57,24 +57,26 @@ def show(
     usual = 1 if key is not None else _IN_TERMINAL if html is None else _ON_PAGE
     count = whole_number("--count", usual if count is None else count, 1, _MOST)
     store = Store.at(dataset, options.storage_options(storage_option))
-    catalog = Catalog(store, versions.load(store, version), Cache.at(None, None))
-    total = catalog.records
-    first = whole_number("--start", start or 0, -total, total - 1) if key is None else number_of(catalog, key)
+    snapshot = Snapshot(store, versions.load(store, version), Cache.at(None, None))
+    total = snapshot.records
+    first = (
+        whole_number("--start", start or 0, -total, total - 1) if key is None else number_of(snapshot, key)
+    )
     numbers = range(total)[first:][:count]
 
-    summary: dict[str, Any] = {"url": str(store), "version": catalog.manifest.version, "records": total}
+    summary: dict[str, Any] = {"url": str(store), "version": snapshot.manifest.version, "records": total}
     if html is not None:
-        size = _save(html, page(catalog, examples(catalog, numbers)))
+        size = _save(html, page(snapshot, examples(snapshot, numbers)))
         if as_json:
             say_json(summary | {"html": str(html), "bytes": size})
         else:
             say(f"Wrote {html} ({format_size(size)}).")
     elif as_json:
-        summary["examples"] = list(map(_described, examples(catalog, numbers)))
+        summary["examples"] = list(map(_described, examples(snapshot, numbers)))
         say_json(_finite(summary))
     else:
-        say(f"{store}, version {catalog.manifest.version}: {len(numbers):,} of {total:,} records")
-        for example in examples(catalog, numbers):
+        say(f"{store}, version {snapshot.manifest.version}: {len(numbers):,} of {total:,} records")
+        for example in examples(snapshot, numbers):
             _print(example)
 
 
@@ -89,7 +91,7 @@ def _save(path: Path, text: str) -> int:
 
 def _print(example: "Example") -> None:
     """Whatever a record holds is indented, so none of it can pass for a heading."""
-    from tarlake.preview.markup import shortened
+    from tarlake.markup import shortened
 
     record = example.record
     sequence = (

@@ -10,7 +10,7 @@ from tarlake.preview.figure import Assets, Figure, Subject, first_of
 from tarlake.preview.kinds import KINDS, plain
 from tarlake.preview.members import Member
 from tarlake.preview.records import Record, records
-from tarlake.readers.catalog import Catalog
+from tarlake.readers.views.snapshot import Snapshot
 from tarlake.sizes import format_size
 
 _FIELDS, _ARRAYS_A_FIELD = 48, 12
@@ -34,10 +34,10 @@ class Example:
     notes: list[str]
 
 
-def examples(catalog: Catalog, numbers: range) -> Iterator[Example]:
+def examples(snapshot: Snapshot, numbers: range) -> Iterator[Example]:
     """Each is read when it is asked for. Raises `DamageError` if bytes that it needs are damaged."""
-    assets = Assets(catalog)
-    for record in records(catalog, numbers):
+    assets = Assets(snapshot)
+    for record in records(snapshot, numbers):
         members = record.members[:_FIELDS]
         subjects = (Subject(member, None, record.metadata, assets) for member in members)
         panels = [panel for subject in subjects for panel in _panels(subject)]

@@ -7,10 +7,10 @@ from typing import Any
 
 from tarlake.manifests import versions
 from tarlake.manifests.schema import MetaValue
+from tarlake.markup import Html
 from tarlake.preview.arrays import Array
-from tarlake.preview.markup import Html
 from tarlake.preview.members import Member
-from tarlake.readers.catalog import Catalog
+from tarlake.readers.views.snapshot import Snapshot
 from tarlake.shards.checksums import checksum
 from tarlake.text import tokenizers
 from tarlake.well import stored
@@ -19,8 +19,8 @@ from tarlake.well import stored
 class Assets:
     """The assets that help to draw, each read once if at all. One that the version lacks is None."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
 
     @cached_property
     def tokenizer(self) -> tokenizers.Tokenizer | None:
@@ -33,8 +33,8 @@ class Assets:
         return None if content is None else stored.describe(content)
 
     def _read(self, name: str) -> bytes | None:
-        file = self._catalog.manifest.assets.get(name)
-        return None if file is None else versions.read_checked(self._catalog.store, file)
+        file = self._snapshot.manifest.assets.get(name)
+        return None if file is None else versions.read_checked(self._snapshot.store, file)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tarlake.markup import Html, shortened, tag
 from tarlake.preview.figure import first_of
-from tarlake.preview.markup import Html, shortened, tag
 from tarlake.preview.records import sample
 from tarlake.preview.scales import Scale, label
-from tarlake.readers.catalog import Catalog
+from tarlake.readers.views.snapshot import Snapshot
 
 _COLUMNS, _BINS, _COMMONEST = 36, 24, 5
 
@@ -25,20 +25,20 @@ class Histogram:
     rest: dict[str, int]  # the records that are in no bar, by reason
 
 
-def section(catalog: Catalog) -> list[Html]:
+def section(snapshot: Snapshot) -> list[Html]:
     """For a page. It is empty if there is no metadata."""
-    columns = catalog.manifest.metadata
+    columns = snapshot.manifest.metadata
     if not (names := list(columns)[:_COLUMNS]):
         return []
-    groups, cards = sample(catalog, names), []
+    groups, cards = sample(snapshot, names), []
     for name in names:
         counts: Counter[Any] = Counter()
         for size, found in groups:
             counts.update(found[name].to_pylist() if name in found else [None] * size)
         cards.append(_card(name, columns[name].type, histogram(counts, columns[name].type)))
     seen = sum(size for size, _ in groups)
-    scope = f"A sample of {seen:,} of the" if seen < catalog.records else "All"
-    notes = [f"{scope} {catalog.records:,} records."] * (catalog.records > 1)
+    scope = f"A sample of {seen:,} of the" if seen < snapshot.records else "All"
+    notes = [f"{scope} {snapshot.records:,} records."] * (snapshot.records > 1)
     notes += first_of(len(names), len(columns), "columns")
     return [tag("h2", "Metadata", tag("small", " ".join(notes))), tag("div", *cards, class_="histograms")]
 

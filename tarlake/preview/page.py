@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from importlib.resources import files
 
 from tarlake.manifests.schema import MetaValue, Schema
+from tarlake.markup import Html, joined, shortened, tag
 from tarlake.preview import histograms
 from tarlake.preview.examples import Example, Panel
-from tarlake.preview.markup import Html, joined, shortened, tag
-from tarlake.preview.schema import schema_table
-from tarlake.readers.catalog import Catalog
+from tarlake.readers.notebook import schema_table
+from tarlake.readers.views.snapshot import Snapshot
 from tarlake.sizes import format_size
 
 _MOST_BYTES = 32 << 20
@@ -16,7 +16,7 @@ _CHIPS = 36
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(catalog: Catalog, examples: Iterable[Example]) -> str:
+def page(snapshot: Snapshot, examples: Iterable[Example]) -> str:
     """Takes no more examples once their markup has passed `_MOST_BYTES`, and says so."""
     cards: list[Html] = []
     for example in examples:
@@ -24,7 +24,7 @@ def page(catalog: Catalog, examples: Iterable[Example]) -> str:
             cards.append(tag("p", f"The page ends here, past {format_size(_MOST_BYTES)}. See --start."))
             break
         cards.append(_example(example))
-    name = str(catalog.store).rstrip("/").rpartition("/")[2]
+    name = str(snapshot.store).rstrip("/").rpartition("/")[2]
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -35,22 +35,22 @@ def page(catalog: Catalog, examples: Iterable[Example]) -> str:
     )
     body = tag(
         "body",
-        tag("header", tag("div", tag("h1", name), tag("code", str(catalog.store))), _totals(catalog)),
+        tag("header", tag("div", tag("h1", name), tag("code", str(snapshot.store))), _totals(snapshot)),
         tag("h2", "Schema"),
-        tag("div", schema_table(Schema(catalog.manifest.fields)), class_="card schema"),
-        *histograms.section(catalog),
+        tag("div", schema_table(Schema(snapshot.manifest.fields)), class_="card schema"),
+        *histograms.section(snapshot),
         tag("h2", "Examples"),
         tag("div", *cards, class_="examples"),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _totals(catalog: Catalog) -> Html:
-    manifest = catalog.manifest
-    totals = {"records": f"{catalog.records:,}"}
-    if catalog.rows:
-        totals |= {"sequences": f"{catalog.sequences:,}", "rows": f"{catalog.rows:,}"}
-    totals |= {"shards": f"{len(manifest.shards):,}", "size": format_size(catalog.size)}
+def _totals(snapshot: Snapshot) -> Html:
+    manifest = snapshot.manifest
+    totals = {"records": f"{snapshot.records:,}"}
+    if snapshot.rows:
+        totals |= {"sequences": f"{snapshot.sequences:,}", "rows": f"{snapshot.rows:,}"}
+    totals |= {"shards": f"{len(manifest.shards):,}", "size": format_size(snapshot.size)}
     totals["version"] = str(manifest.version)
     return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in totals.items()))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tarlake.preview.markup import Html, tag
+from tarlake.markup import Html, tag
 from tarlake.preview.scales import Floats, Scale, label
 
 _BARS, _BARS_A_LINE = "▁▂▃▄▅▆▇█", 64

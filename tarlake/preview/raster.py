@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.preview.markup import Html, tag
+from tarlake.markup import Html, tag
 from tarlake.preview.scales import Floats, Scale, real
 from tarlake.shards import pictures
 

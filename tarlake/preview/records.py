@@ -11,7 +11,7 @@ from tarlake.manifests import index
 from tarlake.manifests.index import Index
 from tarlake.manifests.schema import MetaValue
 from tarlake.preview.members import Member
-from tarlake.readers.catalog import Catalog
+from tarlake.readers.views.snapshot import Snapshot
 from tarlake.runs import containing, ints
 from tarlake.workers import each
 
@@ -32,49 +32,49 @@ def spread(total: int, most: int) -> list[int]:
     return [round(place) for place in np.linspace(0, total - 1, min(total, most)).tolist()]
 
 
-def number_of(catalog: Catalog, key: str) -> int:
+def number_of(snapshot: Snapshot, key: str) -> int:
     """The first record with this key. Indexes are read in order until it is found."""
     wanted = key.encode(errors="backslashreplace")
-    shards, together = range(len(catalog.manifest.shards)), catalog.store.threads
+    shards, together = range(len(snapshot.manifest.shards)), snapshot.store.threads
 
     def place(shard: int, columns: dict[str, Any]) -> int:
         return int(columns["key"].cast("binary").index(wanted).as_py())
 
     for first in shards[::together]:
         some = shards[first : first + together]
-        for shard, found in zip(some, catalog.scan(some, ["key"], place)):
+        for shard, found in zip(some, snapshot.scan(some, ["key"], place)):
             if found >= 0:
-                return int(catalog.first_records[shard]) + found
+                return int(snapshot.first_records[shard]) + found
     hint = f" For the record with that number, pass --start {key}." if key.isdecimal() else ""
     raise MissingKeyError(
-        f"No record of {catalog} has the key {key!r}. `tarlake query` lists the keys.{hint}"
+        f"No record of {snapshot} has the key {key!r}. `tarlake query` lists the keys.{hint}"
     )
 
 
-def records(catalog: Catalog, numbers: range) -> Iterator[Record]:
+def records(snapshot: Snapshot, numbers: range) -> Iterator[Record]:
     """These consecutive records, from the index alone."""
-    manifest = catalog.manifest
+    manifest = snapshot.manifest
     names = ["key", "sequence", *manifest.metadata]
     for prefix in (index.OFFSET, index.SIZE, index.CHECKSUMS, index.FRAMES):
         names += [prefix + name for name in manifest.fields]
     number = numbers.start
     while number < numbers.stop:
-        shard = int(containing(catalog.first_records, ints([number]))[0])
-        opened = Index.open(catalog.store, manifest.shards[shard].index)
-        firsts = opened.first_records + catalog.first_records[shard]
+        shard = int(containing(snapshot.first_records, ints([number]))[0])
+        opened = Index.open(snapshot.store, manifest.shards[shard].index)
+        firsts = opened.first_records + snapshot.first_records[shard]
         group = int(containing(firsts, ints([number]))[0])
         columns, (first, stop) = opened.read_group(group, names), firsts[group : group + 2].tolist()
         for own in range(number, min(stop, numbers.stop)):
             row = {name: column[own - first].as_py() for name, column in columns.items()}
-            yield _record(catalog, shard, own, row)
+            yield _record(snapshot, shard, own, row)
         number = stop
 
 
-def _record(catalog: Catalog, shard: int, number: int, row: dict[str, Any]) -> Record:
-    manifest = catalog.manifest
+def _record(snapshot: Snapshot, shard: int, number: int, row: dict[str, Any]) -> Record:
+    manifest = snapshot.manifest
     members = [
         Member(
-            catalog.store,
+            snapshot.store,
             manifest.shards[shard].path,
             row["key"],
             name,
@@ -91,9 +91,9 @@ def _record(catalog: Catalog, shard: int, number: int, row: dict[str, Any]) -> R
     return Record(number, row["key"], row.get("sequence"), metadata, members)
 
 
-def sample(catalog: Catalog, names: Sequence[str]) -> list[tuple[int, dict[str, Any]]]:
+def sample(snapshot: Snapshot, names: Sequence[str]) -> list[tuple[int, dict[str, Any]]]:
     """Row groups from all over the dataset, or all of a small one: each one's records, and these columns."""
-    store, shards = catalog.store, catalog.manifest.shards
+    store, shards = snapshot.store, snapshot.manifest.shards
     opened = each(
         lambda at: Index.open(store, shards[at].index), spread(len(shards), _SAMPLED_GROUPS), store.threads
     )

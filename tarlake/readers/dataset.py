@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError, MissingKeyError, OutOfRangeError, listing, whole_number
 from tarlake.manifests import statistics, versions
 from tarlake.manifests.schema import Schema
-from tarlake.readers import collate, reader
-from tarlake.readers.catalog import Catalog
-from tarlake.readers.keys import finder_of
-from tarlake.readers.order import DEFAULT_LANES
-from tarlake.readers.view import View
+from tarlake.readers.batches import collate
+from tarlake.readers.fetch import reader
+from tarlake.readers.notebook import notebook
+from tarlake.readers.order.order import DEFAULT_LANES
+from tarlake.readers.views.keys import finder_of
+from tarlake.readers.views.snapshot import Snapshot
+from tarlake.readers.views.view import View
 from tarlake.runs import Ints, ints
 from tarlake.storage.cache import Cache
 from tarlake.storage.store import Store
@@ -24,7 +26,7 @@ from tarlake.storage.store import Store
 if TYPE_CHECKING:
     import polars as pl
 
-    from tarlake.readers.stream import Stream
+    from tarlake.readers.streams.stream import Stream
     from tarlake.text.tokenizers import Tokenizer
 
 _ITERATION_BYTES = 16 << 20
@@ -47,7 +49,7 @@ def open(
         cache_size: The most that the cache holds, such as `"50GB"`: `TARLAKE_CACHE_SIZE`, else 10 GB.
     """
     store, cache = Store.at(url, storage_options), Cache.at(cache_dir, cache_size)
-    return Dataset(View.whole(Catalog(store, versions.load(store, version), cache)))
+    return Dataset(View.whole(Snapshot(store, versions.load(store, version), cache)))
 
 
 class Dataset:
@@ -64,11 +66,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         unit = "records" if self._view.windows is None else "windows"
-        return f"<Dataset of {len(self):,} {unit} with {listing(self._view.names)}: {self._view.catalog}>"
+        return f"<Dataset of {len(self):,} {unit} with {listing(self._view.names)}: {self._view.snapshot}>"
 
     def _repr_html_(self) -> str:
-        from tarlake.preview.schema import notebook
-
         return str(notebook(self._view))
 
     @overload
@@ -102,11 +102,11 @@ class Dataset:
 
     @property
     def url(self) -> str:
-        return str(self._view.catalog.store)
+        return str(self._view.snapshot.store)
 
     @property
     def version(self) -> int:
-        return self._view.catalog.manifest.version
+        return self._view.snapshot.manifest.version
 
     @property
     def schema(self) -> Schema:
@@ -117,19 +117,19 @@ class Dataset:
     def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
         """The version's statistics by field, such as `stats["action"]["mean"]`. No view changes them."""
         return {
-            name: statistics.as_arrays(stored) for name, stored in self._view.catalog.manifest.stats.items()
+            name: statistics.as_arrays(stored) for name, stored in self._view.snapshot.manifest.stats.items()
         }
 
     @property
     def assets(self) -> list[str]:
         """The names of the files that are stored with this version."""
-        return list(self._view.catalog.manifest.assets)
+        return list(self._view.snapshot.manifest.assets)
 
     def asset(self, name: str) -> bytes:
-        catalog = self._view.catalog
-        if name not in catalog.manifest.assets:
-            raise MissingKeyError(f"There is no asset {name!r} in {catalog}. It has {listing(self.assets)}.")
-        return versions.read_checked(catalog.store, catalog.manifest.assets[name])
+        snapshot = self._view.snapshot
+        if name not in snapshot.manifest.assets:
+            raise MissingKeyError(f"There is no asset {name!r} in {snapshot}. It has {listing(self.assets)}.")
+        return versions.read_checked(snapshot.store, snapshot.manifest.assets[name])
 
     @cached_property
     def tokenizer(self) -> "Tokenizer":
@@ -138,25 +138,25 @@ class Dataset:
 
         if tokenizers.ASSET not in self.assets:
             raise InputError(
-                f"There is no tokenizer in {self._view.catalog}. `tarlake write text` stores one."
+                f"There is no tokenizer in {self._view.snapshot}. `tarlake write text` stores one."
             )
         return tokenizers.load(self.asset(tokenizers.ASSET))
 
     def index(self) -> "pl.LazyFrame":
         """The key and metadata of each selected record, and its sequence if there are any. Reads no tar."""
-        from tarlake.readers import metadata
+        from tarlake.readers.views import metadata
 
-        return metadata.frame(self._view.catalog, self._view.selection)
+        return metadata.frame(self._view.snapshot, self._view.selection)
 
     def where(self, condition: "str | pl.Expr") -> "Dataset":
         """The records whose row of `index()` meets a condition: SQL text, or a polars expression."""
-        from tarlake.readers import metadata
+        from tarlake.readers.views import metadata
 
         view = self._view
         if view.windows is not None and view.windows.kept is not None:
             raise InputError("A slice of windows cannot be filtered. Call `where` first, and slice after it.")
         return Dataset(
-            view.keeping(view.selection.where(metadata.matching(view.catalog, view.selection, condition)))
+            view.keeping(view.selection.where(metadata.matching(view.snapshot, view.selection, condition)))
         )
 
     def select(self, *names: str | Sequence[str]) -> "Dataset":
@@ -212,9 +212,9 @@ class Dataset:
             on_error: With "skip", a damaged example is logged and gives a filler whose `__valid__` is false.
             max_skipped: How many damaged examples a rank skips before it raises after all.
         """
-        from tarlake.readers.examples import Examples
-        from tarlake.readers.steps import Pace
-        from tarlake.readers.stream import Stream
+        from tarlake.readers.order.steps import Pace
+        from tarlake.readers.streams.examples import Examples
+        from tarlake.readers.streams.stream import Stream
 
         if on_error not in ("raise", "skip"):
             raise InputError(f"on_error is {on_error!r}. Pass 'raise' or 'skip'.")
@@ -229,9 +229,9 @@ class Dataset:
         Shards are split between ranks and workers, and opened with this dataset's storage options. The
         arguments are those of `WebDataset`.
         """
-        from tarlake.readers import interop
+        from tarlake.readers import webdataset
 
-        return interop.pipeline(self._view, shardshuffle, resampled, seed)
+        return webdataset.pipeline(self._view, shardshuffle, resampled, seed)
 
     def _read(self, indices: Ints) -> list[dict[str, Any]]:
         if not len(indices):
@@ -251,20 +251,20 @@ class Dataset:
             ) from None
         if not -len(self) <= number < len(self):
             raise OutOfRangeError(
-                f"There is no example {number:,} among these {len(self):,} of {self._view.catalog}."
+                f"There is no example {number:,} among these {len(self):,} of {self._view.snapshot}."
             )
         return number % len(self)
 
     def _find(self, key: str) -> int:
-        places, catalog = self._places_of(key), self._view.catalog
+        places, snapshot = self._places_of(key), self._view.snapshot
         if not len(places):
-            hint = f" To get that field, use select({key!r})." if key in catalog.manifest.fields else ""
+            hint = f" To get that field, use select({key!r})." if key in snapshot.manifest.fields else ""
             raise MissingKeyError(
-                f"No record here has the key {key!r}. `index()` lists the keys of {catalog}.{hint}"
+                f"No record here has the key {key!r}. `index()` lists the keys of {snapshot}.{hint}"
             )
         if len(places) > 1:
             raise InputError(
-                f"The key {key!r} is repeated in {catalog}. Take one by its number: "
+                f"The key {key!r} is repeated in {snapshot}. Take one by its number: "
                 f"{listing(places.tolist())}."
             )
         return int(places[0])
@@ -273,7 +273,7 @@ class Dataset:
         view = self._view
         if view.windows is not None:
             raise InputError(f"A window has a number and no key. Look {key!r} up before you call `windows`.")
-        records = finder_of(view.catalog).candidates(key)
+        records = finder_of(view.snapshot).candidates(key)
         records = records[view.selection.count_below(records + 1) > view.selection.count_below(records)]
         matches = [found == key for found in reader.keys_of(view, records)]
         return view.selection.count_below(records[np.array(matches, bool)])

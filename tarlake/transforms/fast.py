@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
+from tarlake.robot.fast_tokenizer import PUBLISHED, UNREPRESENTABLE, FastTokenizer, check_finite
 from tarlake.storage.store import Store
 from tarlake.transforms.actions import ACTION, FAST_MASK, FAST_TOKENS
-from tarlake.transforms.fast_tokenizer import PUBLISHED, UNREPRESENTABLE, FastTokenizer, check_finite
 from tarlake.transforms.layout import Context, Key
 from tarlake.transforms.reporting import Report, Reporting
 from tarlake.transforms.transform import Arrays, Rng

@@ -13,7 +13,8 @@ from tarlake.extras import require
 from tarlake.hashing import Words
 from tarlake.manifests.schema import LENGTH
 from tarlake.shards.names import codec_suffix
-from tarlake.transforms.layout import Context, Key, Layout, to_tensors
+from tarlake.tensors import to_tensors
+from tarlake.transforms.layout import Context, Key, Layout
 from tarlake.transforms.transform import Arrays, Rng, Transform
 
 # Not all that Pillow knows: some of its readers run other programs.

@@ -1,18 +1,12 @@
-"""What a batch holds at one point of a pipeline, and its columns as arrays or as tensors."""
+"""What a batch holds at one point of a pipeline."""
 
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tarlake.manifests.schema import Schema
-
-_TORCH_DTYPES = frozenset(
-    map(np.dtype, ["?", "b", "B", "h", "H", "i", "I", "l", "L", "q", "Q", "e", "f", "d", "F", "D"])
-)
 
 
 class Key(NamedTuple):
@@ -53,43 +47,3 @@ class Context:
     assets: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
     url: str = ""
     keys: Mapping[str, Key] = field(default_factory=dict)  # of the batches it will get, in a mix too
-
-
-def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def to_array(column: Any) -> Any:
-    """A tensor that NumPy can stand for as an array with the same memory, and anything else as it is."""
-    if is_tensor(column):
-        try:
-            return column.numpy()
-        except (TypeError, RuntimeError):  # bfloat16, on a GPU, or with a gradient
-            return column
-    if type(column) is list and any(map(is_tensor, column)):
-        return [to_array(value) for value in column]
-    return column
-
-
-def to_tensors(columns: Mapping[str, Any]) -> dict[str, Any]:
-    """With arrays as tensors of the same memory, but for dtypes that torch lacks."""
-    from_numpy, result = _from_numpy(), dict(columns)
-    for name, column in columns.items():
-        if type(column) is np.ndarray:
-            if column.dtype in _TORCH_DTYPES:
-                result[name] = from_numpy(column)
-        elif type(column) is list and np.ndarray in map(type, column):
-            result[name] = [from_numpy(one.copy()) if _is_torch_array(one) else one for one in column]
-    return result
-
-
-@cache
-def _from_numpy() -> Callable[[Any], Any]:
-    from torch import from_numpy
-
-    return from_numpy
-
-
-def _is_torch_array(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype in _TORCH_DTYPES

@@ -11,7 +11,7 @@ from torch.utils.data import default_collate
 from tarlake.chess.replay import legal_indices
 from tarlake.chess.vocabulary import SIZE
 from tarlake.errors import InputError, whole_number
-from tarlake.transforms.layout import is_tensor
+from tarlake.tensors import is_tensor
 from tarlake.transforms.reporting import Report
 
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError, listing
 from tarlake.manifests.quantiles import MOST_DIMENSIONS
 from tarlake.manifests.schema import LENGTH, format_shape
+from tarlake.tensors import is_tensor
 from tarlake.transforms.actions import check_not_encoded, names_of
-from tarlake.transforms.layout import Context, Key, is_tensor
+from tarlake.transforms.layout import Context, Key
 from tarlake.transforms.reporting import Report, Reporting
 from tarlake.transforms.transform import Arrays
 

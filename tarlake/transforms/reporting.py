@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError
 from tarlake.hashing import Words
 from tarlake.manifests.schema import IS_PAD, LENGTH
-from tarlake.transforms.layout import Layout, is_tensor, to_tensors
+from tarlake.tensors import is_tensor, to_tensors
+from tarlake.transforms.layout import Layout
 from tarlake.transforms.transform import Arrays, Rng, Transform
 
 

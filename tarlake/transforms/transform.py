@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError, listing
 from tarlake.hashing import Words
 from tarlake.manifests.schema import IS_PAD, LENGTH
-from tarlake.transforms.layout import Context, Key, Layout, is_tensor, to_tensors
+from tarlake.tensors import is_tensor, to_tensors
+from tarlake.transforms.layout import Context, Key, Layout
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Rng: TypeAlias = np.random.Generator | int | None

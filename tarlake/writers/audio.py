@@ -9,11 +9,12 @@ from typing import Any, Unpack
 
 from tarlake.errors import InputError, listing, whole_number
 from tarlake.workers import each
-from tarlake.writers.array.array_files import StoredArray
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.media import clips, encoders, sound_files
-from tarlake.writers.media.sound_files import Header
-from tarlake.writers.sources import Location, Locations
+from tarlake.writers.inputs import sound_files
+from tarlake.writers.inputs.array_files import StoredArray
+from tarlake.writers.inputs.sound_files import Header
+from tarlake.writers.inputs.sources import Location, Locations
+from tarlake.writers.media import clips, encoders
 from tarlake.writers.units import Output
 
 log = logging.getLogger("tarlake")

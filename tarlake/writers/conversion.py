@@ -15,10 +15,10 @@ from tarlake.release import RELEASE
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
 from tarlake.workers import each
+from tarlake.writers.inputs.sources import Location, Locations, Source, expand
 from tarlake.writers.packing.staging import nothing_written
 from tarlake.writers.parts.part import Part, Recipe, grouped
 from tarlake.writers.parts.publication import Publication
-from tarlake.writers.sources import Location, Locations, Source, expand
 from tarlake.writers.units import AnyUnit, Convert, Unit
 from tarlake.writers.writer import DEFAULT_SHARD_SIZE, field_names, measured_fields, writable
 

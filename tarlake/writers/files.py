@@ -21,7 +21,7 @@ from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers import lifting
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.units import Output
 
 MAX_FIELDS = 256

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.workers import each
-from tarlake.writers.array.array_files import StoredArray
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.media import clips, video_files
-from tarlake.writers.media.video_files import Header, Look
-from tarlake.writers.sources import Location, Locations
+from tarlake.writers.inputs import video_files
+from tarlake.writers.inputs.array_files import StoredArray
+from tarlake.writers.inputs.sources import Location, Locations
+from tarlake.writers.inputs.video_files import Header, Look
+from tarlake.writers.media import clips
 from tarlake.writers.units import Output
 
 FIELD = "frames"

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from tarlake.cli import demo
-from tarlake.readers.stream import Stream
+from tarlake.readers.streams.stream import Stream
 from tests.cli.commands import info, run
 
 

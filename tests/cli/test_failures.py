@@ -12,7 +12,7 @@ import fsspec
 import pytest
 
 import tarlake
-from tarlake.writers import compression
+from tarlake.writers.inputs import compression
 from tests.cli.commands import characters, files, run
 from tests.support import s3
 

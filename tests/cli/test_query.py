@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import tarlake
-from tarlake.readers import sql
+from tarlake.cli import sql
 from tests.cli.commands import run
 
 TEXTS = ["=1+1", "+cmd", "-2", "@SUM(A1)", "\t=A1", " =A1", 'a,"b"\nc', "é", None]

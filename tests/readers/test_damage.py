@@ -33,7 +33,7 @@ def until_error(batches):
 
 @pytest.fixture(params=[0, 1000], ids=["thread", "no thread"])
 def _either_way(request, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", request.param)
+    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", request.param)
 
 
 @pytest.mark.usefixtures("_either_way")
@@ -69,7 +69,7 @@ def test_a_cut_or_missing_shard_is_an_error_that_names_shard_and_key(url, harm, 
 
 @pytest.mark.parametrize("slow_seconds", [0, 1000])
 def test_a_shard_that_is_cut_during_the_loop_does_not_kill_the_process(tmp_path, monkeypatch, slow_seconds):
-    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", slow_seconds)
+    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", slow_seconds)
     data = write_numbers(tmp_path / "data", 3000)
     loop = iter(data.stream(1, shuffle=False))
     take(loop, 3)

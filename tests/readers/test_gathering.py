@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tarlake
-from tarlake.readers import plan
+from tarlake.readers.fetch import plan
 
 TOKENS = np.random.default_rng(0).integers(2**16, size=400_000, dtype=np.uint16)
 

@@ -32,7 +32,7 @@ def readers(monkeypatch):
             meeting.wait(30)
         return preadv(*arguments)
 
-    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", 1000)
+    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", 1000)
     monkeypatch.setattr(os, "preadv", meet_and_read)
     return names
 
@@ -81,7 +81,7 @@ def test_windows_that_start_and_end_around_the_edges_of_pieces_are_right(tmp_pat
 
 
 def test_a_file_is_not_closed_for_room_before_its_reads_are_made(tmp_path, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.files._MOST_OPEN", 3)
+    monkeypatch.setattr("tarlake.readers.fetch.files._MOST_OPEN", 3)
     data = write_numbers(tmp_path / "data", 40, WIDTH, shard_size=2 * RECORD + 1024)
     assert sorted(numbers_in(data.stream(20))) == list(range(40))
 
@@ -112,7 +112,7 @@ def test_a_failing_disk_in_the_second_thread_is_an_error_of_the_loop(tmp_path, r
 @pytest.mark.parametrize("is_cold", [False, True])
 def test_a_batch_is_asked_for_at_once_only_while_reads_reach_the_disk(tmp_path, monkeypatch, is_cold):
     data, hints = write_numbers(tmp_path / "data", 6, WIDTH), []
-    monkeypatch.setattr("tarlake.readers.large._disk_blocks", itertools.count(0, int(is_cold)).__next__)
+    monkeypatch.setattr("tarlake.readers.fetch.large._disk_blocks", itertools.count(0, int(is_cold)).__next__)
     monkeypatch.setattr(os, "posix_fadvise", lambda _, *hint: hints.append(hint[:2]), raising=False)
     monkeypatch.setattr(os, "POSIX_FADV_WILLNEED", 3, raising=False)
     assert numbers_in(data.stream(3, shuffle=False)) == list(range(6))

@@ -36,7 +36,7 @@ def epochs_of(data, count=2):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_give_the_same_batches_after_the_parent_has_read_and_queried(bucket, method):
-    multiprocessing.set_forkserver_preload(["tarlake.readers.stream"])
+    multiprocessing.set_forkserver_preload(["tarlake.readers.streams.stream"])
     data = write_numbers(f"{bucket}/data", 60, shard_size="16KB").where("label < 8")
     assert data["r11"]["x"][0] == 11_000
     expected = epochs_of(data)

@@ -203,7 +203,7 @@ def test_eight_processes_share_a_cache_that_a_killed_one_was_filling(data, proxy
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_cache_far_smaller_than_the_dataset_stays_in_bounds(through, proxy, size, workers, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.order.BLOCK_BYTES", 256 << 10)
+    monkeypatch.setattr("tarlake.readers.order.order.BLOCK_BYTES", 256 << 10)
     seen = []
     for batch in through(cache_size="8MB").stream(4, lanes=2).loader(workers):
         seen += numbers_in([batch])

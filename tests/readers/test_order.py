@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarlake.hashing import hash_words, scramble, words
-from tarlake.readers.order import Order, block_examples, permute
-from tarlake.readers.steps import Cursor, Pace
+from tarlake.readers.order.order import Order, block_examples, permute
+from tarlake.readers.order.steps import Cursor, Pace
 from tests.support import order_oracle as oracle
 from tests.support.reading import numbers_in, write_numbers
 

@@ -200,7 +200,9 @@ def test_streaming_leaves_the_global_generators_alone(data):
 
 
 def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.examples._SLOW_SECONDS", 0)  # so that the longer loops get a thread
+    monkeypatch.setattr(
+        "tarlake.readers.streams.examples._SLOW_SECONDS", 0
+    )  # so that the longer loops get a thread
     data = write_numbers(url, 400, width=2000, shard_size="500KB")
 
     def in_use():
@@ -234,8 +236,8 @@ def test_a_program_may_end_in_the_middle_of_a_loop(url, opening, steps):
 
 
 def test_more_shards_than_descriptors_can_be_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.files._MOST_OPEN", 3)
-    monkeypatch.setattr("tarlake.readers.reader._TABLE_BYTES", 1)
+    monkeypatch.setattr("tarlake.readers.fetch.files._MOST_OPEN", 3)
+    monkeypatch.setattr("tarlake.readers.fetch.reader._TABLE_BYTES", 1)
     data = write_numbers(tmp_path / "data", 1200, shard_size="20KB")
     assert sorted(numbers_in(data.stream(50))) == list(range(1200))
 

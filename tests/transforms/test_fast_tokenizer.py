@@ -12,7 +12,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 from tarlake import InputError
 from tarlake import transforms as T
-from tarlake.transforms.bpe import BytePairs
+from tarlake.robot.bpe import BytePairs
 from tests.support.fast import published_ids, small_tokenizer, smooth_chunks, transformers_bpe
 
 AWKWARD = [ord(one) for one in "'''  \t\n\r\x1c\x85\xa0\u2003stmdrevllSa0٣½!_\x00ŢŢŢšţ\u0301😀"]

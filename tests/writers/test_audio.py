@@ -9,7 +9,8 @@ import tarlake
 from tarlake import InputError, StorageError
 from tarlake.storage.store import Store
 from tarlake.writers.audio import write_audio
-from tarlake.writers.media import clips, sound_files
+from tarlake.writers.inputs import sound_files
+from tarlake.writers.media import clips
 from tests.cli.commands import info, modules_after, records, run
 from tests.support.media import save_wave, tone
 

@@ -11,8 +11,8 @@ import pytest
 import zstandard
 
 import tarlake
-from tarlake.writers import compression
 from tarlake.writers.chess import pgn, write_chess
+from tarlake.writers.inputs import compression
 from tests.chess import fuzzing, oracle
 from tests.cli.commands import info, modules_after, records, run
 

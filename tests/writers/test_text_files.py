@@ -13,7 +13,7 @@ import pytest
 import zstandard
 
 from tarlake import InputError
-from tarlake.writers import compression
+from tarlake.writers.inputs import compression
 from tarlake.writers.text import write_text
 from tests.cli.commands import characters, info
 

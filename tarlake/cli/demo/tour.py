@@ -13,7 +13,7 @@ from tarlake.cli.output import say, say_table
 from tarlake.errors import TarlakeError
 from tarlake.manifests import versions
 from tarlake.manifests.summary import summarize
-from tarlake.readers.feed import Feed
+from tarlake.readers.streams.feed import Feed
 from tarlake.storage.store import Store
 
 _STEPS = 3  # before the stop, and again after it

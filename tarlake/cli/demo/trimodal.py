@@ -10,7 +10,7 @@ import tarlake
 from tarlake import transforms as T
 from tarlake.cli.demo import text
 from tarlake.cli.demo.tour import Tour
-from tarlake.readers.zipping import Zip
+from tarlake.readers.streams.zip import Zip
 from tarlake.writers.audio import write_audio
 from tarlake.writers.video import write_video
 

@@ -2,8 +2,8 @@
 
 from tarlake.chess import vocabulary
 from tarlake.chess.diagrams import board_after
+from tarlake.markup import Html, tag
 from tarlake.preview.figure import Figure, Subject, first_of
-from tarlake.preview.markup import Html, tag
 
 _PLIES = 1000
 _RESULTS = {token: result for result, token in vocabulary.OUTCOMES.items()}

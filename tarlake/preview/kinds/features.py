@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from tarlake.markup import tag
 from tarlake.preview import raster
 from tarlake.preview.figure import Figure, Subject, first_of
 from tarlake.preview.kinds.plain import FEW_VALUES
-from tarlake.preview.markup import tag
 from tarlake.preview.scales import Scale, real, remarks
 from tarlake.transforms.features import FeatureMask
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tarlake.markup import shortened, tag
 from tarlake.preview import raster
 from tarlake.preview.arrays import Array
 from tarlake.preview.figure import Figure, Subject, first_of
 from tarlake.preview.kinds.plain import FEW_VALUES
-from tarlake.preview.markup import shortened, tag
 from tarlake.preview.records import spread
 from tarlake.preview.scales import Scale, real, remarks
 from tarlake.well import stored

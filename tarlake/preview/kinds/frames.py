@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from tarlake.markup import Html, tag
 from tarlake.preview import raster
 from tarlake.preview.figure import Figure, Subject
 from tarlake.preview.kinds import pictures
-from tarlake.preview.markup import Html, tag
 from tarlake.preview.raster import Pixels
 from tarlake.preview.records import spread
 from tarlake.shards import codec_names

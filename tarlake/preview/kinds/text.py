@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from tarlake.markup import tag
 from tarlake.preview.figure import Figure, Subject, first_of
-from tarlake.preview.markup import tag
 from tarlake.shards import codec_names, codecs
 
 _TOKENS, _CHARACTERS = 512, 2000

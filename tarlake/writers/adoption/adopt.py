@@ -24,9 +24,9 @@ from tarlake.writers.adoption.members import widest
 from tarlake.writers.adoption.patterns import find_shards
 from tarlake.writers.adoption.records import Contents
 from tarlake.writers.adoption.shard import Adopted, Terms, adopt_shard, renamed
+from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.lifting import Lifting
 from tarlake.writers.packing.staging import Staging, absent, nothing_written
-from tarlake.writers.sources import Location, Locations, Source
 from tarlake.writers.writer import writable
 
 _LISTED_SOURCES = 100

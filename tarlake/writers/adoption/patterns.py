@@ -13,7 +13,7 @@ from tarlake.manifests.garbage import owner
 from tarlake.shards.names import printable
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.workers import each
-from tarlake.writers.sources import Locations, Source, expand
+from tarlake.writers.inputs.sources import Locations, Source, expand
 
 MAX_SHARDS = 1_000_000
 

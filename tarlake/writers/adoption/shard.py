@@ -20,10 +20,10 @@ from tarlake.shards.scan import Scanner, TarFault
 from tarlake.storage.outputs import Output, write_file
 from tarlake.storage.store import Store
 from tarlake.workers import ahead
-from tarlake.writers import compression
 from tarlake.writers.adoption.records import Contents, Grouper
+from tarlake.writers.inputs import compression
+from tarlake.writers.inputs.sources import Source
 from tarlake.writers.lifting import Lifting
-from tarlake.writers.sources import Source
 
 _MAGIC_BYTES = 10
 _BLOCKS_AHEAD = 16

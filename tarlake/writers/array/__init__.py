@@ -7,9 +7,9 @@ from typing import Unpack
 from tarlake.errors import InputError, listing
 from tarlake.shards.names import split_field
 from tarlake.writers.array import slicing
-from tarlake.writers.array.array_files import SUFFIXES, StoredArray
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.inputs.array_files import SUFFIXES, StoredArray
+from tarlake.writers.inputs.sources import Location, Locations, Source
 
 DEFAULT_FIELD = "array"
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.storage.failures import explained
-from tarlake.writers.array.array_files import StoredArray, spooled
+from tarlake.writers.inputs.array_files import StoredArray, spooled
 
 CHUNK_BYTES = 32 << 20
 

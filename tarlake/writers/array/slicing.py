@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.writers.array import slices
-from tarlake.writers.array.array_files import StoredArray, open_arrays
 from tarlake.writers.conversion import Conversion
-from tarlake.writers.sources import Source
+from tarlake.writers.inputs.array_files import StoredArray, open_arrays
+from tarlake.writers.inputs.sources import Source
 from tarlake.writers.units import Output
 
 log = logging.getLogger("tarlake")

@@ -8,7 +8,7 @@ from tarlake.errors import whole_number
 from tarlake.writers.chess import pgn, tables
 from tarlake.writers.chess.records import RECORD_BYTES, ChessUnit, GameWriter
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.inputs.sources import Location, Locations, Source
 
 log = logging.getLogger("tarlake")
 

@@ -12,9 +12,9 @@ from tarlake.errors import InputError
 from tarlake.runs import Ints
 from tarlake.shards.checksums import checksum
 from tarlake.sizes import format_size
-from tarlake.writers import compression, decoding
 from tarlake.writers.chess.records import RECORD_BYTES, Passage
-from tarlake.writers.sources import Source
+from tarlake.writers.inputs import compression, decoding
+from tarlake.writers.inputs.sources import Source
 
 MAX_GAME = 16 << 20
 

@@ -13,7 +13,7 @@ from tarlake.chess.tags import NAMES
 from tarlake.errors import InputError, listing
 from tarlake.runs import boundaries
 from tarlake.writers.chess.records import RECORD_BYTES, Passage
-from tarlake.writers.sources import Source
+from tarlake.writers.inputs.sources import Source
 
 _MOVES = "movetext"
 _TAGS = {name.lower(): name for name in NAMES} | {"pgn": _MOVES, "movetext": _MOVES}

@@ -1,1 +1,1 @@
-"""What `write video` and `write audio` read, and share."""
+"""What `write video` and `write audio` share."""

@@ -9,10 +9,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing
-from tarlake.writers.array import array_files, slicing
-from tarlake.writers.array.array_files import StoredArray
+from tarlake.writers.array import slicing
 from tarlake.writers.conversion import Conversion
-from tarlake.writers.sources import Locations, Source
+from tarlake.writers.inputs import array_files
+from tarlake.writers.inputs.array_files import StoredArray
+from tarlake.writers.inputs.sources import Locations, Source
 from tarlake.writers.units import Output
 
 RECORD_BYTES = 64 << 20  # a longer clip is a sequence of several records

@@ -10,7 +10,7 @@ import numpy as np
 
 from tarlake.errors import InputError, listing
 from tarlake.storage.failures import without_secrets
-from tarlake.writers.media.sound_files import Samples
+from tarlake.writers.inputs.sound_files import Samples
 
 _LONGEST_SECONDS = 60  # attention takes memory by the square of the length
 _SHORTEST_SECONDS = 0.1  # below this, a model that fails is taken to lack a whole frame

@@ -13,11 +13,11 @@ from tarlake.errors import InputError, listing
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.inputs.sources import Location, expand
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
 from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of, is_text
 from tarlake.writers.robot.lerobot import INFO, STATS, Folder
-from tarlake.writers.sources import Location, expand
 
 log = logging.getLogger("tarlake")
 

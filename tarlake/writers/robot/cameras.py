@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError
 from tarlake.extras import require
 from tarlake.shards import pictures
-from tarlake.writers.sources import Source
+from tarlake.writers.inputs.sources import Source
 
 WITHOUT = "leave it out with --camera (name the others) or --no-video"
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, MissingFileError
 from tarlake.storage.store import Store
+from tarlake.writers.inputs.sources import Source
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
 from tarlake.writers.robot.lerobot import EPISODE, Run, parquet
-from tarlake.writers.sources import Source
 from tarlake.writers.units import Output
 
 TASK = "task"

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 
 from tarlake.errors import InputError, listing
 from tarlake.workers import each
+from tarlake.writers.inputs.sources import Source
 from tarlake.writers.robot.cameras import Clip
-from tarlake.writers.sources import Source
 
 log = logging.getLogger("tarlake")
 

@@ -17,7 +17,7 @@ from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
 from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sources import Location, Locations, Source
+from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.text.corpus import SUFFIXES, Corpus, Span, is_table
 from tarlake.writers.text.passages import RECORD_OVERHEAD, Cutter, Passage
 from tarlake.writers.units import Output

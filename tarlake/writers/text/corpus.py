@@ -12,9 +12,8 @@ from tarlake.errors import InputError
 from tarlake.text import pieces
 from tarlake.text.pieces import Piece
 from tarlake.text.tokenizers import CharTokenizer, Tokenizer, code_points
-from tarlake.writers import compression, decoding
-from tarlake.writers.sources import Source, empty
-from tarlake.writers.text import tables
+from tarlake.writers.inputs import compression, decoding, tables
+from tarlake.writers.inputs.sources import Source, empty
 
 SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".parquet")  # what a folder gives
 

@@ -12,9 +12,8 @@ import msgspec
 from tarlake.text import pieces
 from tarlake.text.pieces import Piece
 from tarlake.text.tokenizers import CharTokenizer, Tokenizer
-from tarlake.writers import compression, decoding
-from tarlake.writers.sources import Source
-from tarlake.writers.text import tables
+from tarlake.writers.inputs import compression, decoding, tables
+from tarlake.writers.inputs.sources import Source
 from tarlake.writers.text.corpus import Corpus, OnRead, Span, is_parquet, is_table
 
 RECORD_OVERHEAD = 1152  # at most, in headers and padding

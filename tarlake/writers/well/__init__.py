@@ -14,7 +14,7 @@ from tarlake.manifests.schema import MetaValue
 from tarlake.well import stored
 from tarlake.well.stored import Channels, Description
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.sources import Location, Locations
+from tarlake.writers.inputs.sources import Location, Locations
 from tarlake.writers.well import hdf5
 from tarlake.writers.well import sources as well_sources
 from tarlake.writers.well import statistics as well_statistics

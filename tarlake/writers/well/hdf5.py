@@ -14,7 +14,7 @@ from tarlake.errors import InputError, TarlakeError
 from tarlake.extras import require
 from tarlake.storage.failures import explained
 from tarlake.workers import each
-from tarlake.writers.sources import Source
+from tarlake.writers.inputs.sources import Source
 
 HEADER_BLOCK, DATA_BLOCK = 64 << 10, 1 << 20
 

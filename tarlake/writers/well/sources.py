@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from tarlake.errors import InputError, MissingFileError, listing
 from tarlake.storage.failures import without_secrets
 from tarlake.storage.store import Store
-from tarlake.writers.sources import Location, Locations, Source, expand
+from tarlake.writers.inputs.sources import Location, Locations, Source, expand
 
 _SUFFIXES = (".hdf5", ".h5")
 _PLACE = re.compile(r"(?P<root>.*)/data/(?P<split>[^/]+)/(?P<name>[^/]+)")

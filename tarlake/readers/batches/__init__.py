@@ -1,0 +1,1 @@
+"""From columns, through transforms, to tensors."""

@@ -1,0 +1,1 @@
+"""From examples to checked bytes, and from those to columns."""

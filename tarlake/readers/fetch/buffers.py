@@ -1,0 +1,36 @@
+"""Memory for batches, used again once the last array or tensor that lay in it is gone.
+
+Fresh memory costs as much as the read that fills it, because the kernel first maps and clears every page.
+"""
+
+import weakref
+from collections import deque
+
+import numpy as np
+
+from tarlake.readers.fetch.columns import Bytes
+
+_LEAST_BYTES = 256 << 10  # the allocator itself keeps smaller blocks
+_MOST_SPARE = 4
+_CACHE_LINE = 64  # copies and hashes are faster from the start of one
+
+
+class Buffers:
+    """For one field. One thread takes them, and any may let go of them."""
+
+    def __init__(self) -> None:
+        self._spare: deque[Bytes] = deque(maxlen=_MOST_SPARE)
+
+    def take(self, size: int, zeroed: bool) -> Bytes:
+        if size < _LEAST_BYTES:
+            return (np.zeros if zeroed else np.empty)(size, np.uint8)
+        memory = self._spare.pop() if self._spare else None
+        if memory is None or not size <= len(memory) <= 2 * size:
+            memory = np.empty(size + _CACHE_LINE, np.uint8)
+            memory = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+        # Through a memoryview, so that all views keep this array alive, and not just `memory`.
+        data: Bytes = np.frombuffer(memory.data, np.uint8, size)
+        weakref.finalize(data, self._spare.append, memory).atexit = False
+        if zeroed:
+            data.fill(0)
+        return data

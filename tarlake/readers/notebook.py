@@ -1,0 +1,37 @@
+"""A schema as a table, for the page and for notebooks. It comes from the manifest alone."""
+
+from tarlake.manifests.schema import Schema, format_shape
+from tarlake.markup import Html, shortened, table, tag
+from tarlake.readers.views.view import View
+
+_ROWS = 100
+
+
+def schema_table(schema: Schema, **cell: object) -> Html:
+    """A row for each field and metadata column. `cell` are the attributes of every cell."""
+    rows = [
+        (
+            name,
+            field.codec,
+            field.dtype or "",
+            "" if field.shape is None else format_shape(field.shape),
+            ", ".join(["timed"] * field.timed + ["optional"] * field.optional),
+        )
+        for name, field in schema.items()
+    ]
+    rows += [
+        (name, "metadata", column.type, "", "nullable" * column.nullable)
+        for name, column in schema.metadata.items()
+    ]
+    shown = [[shortened(text, 200) for text in row] for row in rows[:_ROWS]]
+    shown += [[f"and {len(rows) - _ROWS:,} more"]] * (len(rows) > _ROWS)
+    return table(("Name", "Stored as", "Type", "Shape", ""), shown, **cell)
+
+
+def notebook(view: View) -> Html:
+    """With no style sheet, so that it follows the notebook's theme."""
+    unit = ("record" if view.windows is None else "window") + "s" * (len(view) != 1)
+    heading = tag("p", tag("b", f"Dataset of {len(view):,} {unit}"), f": {view.snapshot}")
+    # These classes keep MathJax from setting a name between dollar signs as a formula.
+    untouched = "tex2jax_ignore mathjax_ignore"
+    return tag("div", heading, schema_table(view.schema, style="text-align:left"), class_=untouched)

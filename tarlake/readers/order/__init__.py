@@ -1,0 +1,1 @@
+"""In which order examples come, and on which rank. Integers only: no I/O, and no torch."""

@@ -1,0 +1,60 @@
+"""Pinning batches and copying them to a device, in a thread ahead of the loop."""
+
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, nullcontext
+from typing import Any
+
+import torch
+
+from tarlake.readers.streams.feed import Step
+from tarlake.workers import ahead
+
+_BATCHES_AHEAD = 2
+
+
+def moved(
+    steps: Generator[Step, None, None], pin_memory: bool, device: torch.device | None
+) -> Generator[Step, None, None]:
+    """The steps, with their tensors pinned (where there is CUDA) and on `device`."""
+    pin = pin_memory and torch.cuda.is_available()
+    if not pin and (device is None or device.type == "cpu"):
+        return steps
+    is_cuda = device is not None and device.type == "cuda"
+    # A new thread starts on GPU 0, and would open a context there.
+    gpu = device if is_cuda else torch.cuda.current_device() if pin else None
+    side: Any = torch.cuda.Stream(device) if is_cuda else None  # type: ignore[no-untyped-call]
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.pin_memory() if pin and tensor.is_cpu else tensor
+        return tensor if device is None else tensor.to(device, non_blocking=is_cuda)
+
+    def copy() -> Generator[Step, None, None]:
+        with closing(steps), nullcontext() if gpu is None else torch.cuda.device(gpu):
+            for step in steps:
+                with torch.cuda.stream(side) if is_cuda else nullcontext():
+                    value = _each_tensor(move, step.value)
+                if is_cuda:
+                    side.synchronize()
+                yield step._replace(value=value)
+
+    def claim(tensor: torch.Tensor) -> torch.Tensor:
+        tensor.record_stream(torch.cuda.current_stream(device))  # or its memory could be reused while in use
+        return tensor
+
+    def hand_over() -> Generator[Step, None, None]:
+        with ahead(copy(), _BATCHES_AHEAD) as ready:
+            for step in ready:
+                yield step._replace(value=_each_tensor(claim, step.value)) if is_cuda else step
+
+    return hand_over()
+
+
+def _each_tensor(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, Mapping):
+        return {name: _each_tensor(function, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_each_tensor(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value

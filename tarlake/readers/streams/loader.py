@@ -1,0 +1,138 @@
+"""`Loader`: a stream's batches made by worker processes, with its state kept in the parent."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from tarlake.errors import InputError, TarlakeError, listing, whole_number
+from tarlake.hashing import hash_words
+from tarlake.readers.streams.devices import moved
+from tarlake.readers.streams.feed import Feed, Step
+from tarlake.storage.watch import Counts
+
+_OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout", "worker_init_fn")
+
+_Task = tuple[int, dict[str, Any] | None, int]  # a loop, its state if the worker is new to it, and a step
+
+
+class _Tasks:
+    """The sampler. `DataLoader` deals its tasks to the workers in turn."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self.loop: tuple[int, dict[str, Any], range] = (0, {}, range(0))
+
+    def __iter__(self) -> Iterator[_Task]:
+        loop, state, steps = self.loop
+        return ((loop, state if step < self._workers else None, step) for step in steps)
+
+
+class _Worker(Dataset[Any]):
+    """Reads ahead through its own steps, and hands one over for each task."""
+
+    def __init__(self, feed: Feed[Any], workers: int) -> None:
+        self._feed, self._workers = feed, workers
+        self._steps: Generator[Step, None, None] | None = None
+
+    def __getitem__(self, task: Any) -> tuple[Step | TarlakeError | None, Counter[str]]:
+        loop, state, step = task
+        feed = self._feed
+        if state is not None:
+            if self._steps is not None:
+                self._steps.close()
+            feed.load_state_dict(state)
+            self._counts, self._expected = Counts(), (loop, step)
+            own = range(step, feed._left(feed._cursor), self._workers)
+            self._steps = feed._steps(feed._cursor, own, self._counts)
+        if self._steps is None or self._expected != (loop, step):
+            raise TarlakeError(f"A worker was given step {step} out of turn. This torch is not supported.")
+        self._expected = loop, step + self._workers
+        try:
+            return next(self._steps, None), self._counts.take()
+        except TarlakeError as error:  # as a value, so that the loop gets it as it is and at its own step
+            return error, self._counts.take()
+
+
+class Loader:
+    """An iterable of a stream's batches. Its state is the stream's."""
+
+    def __init__(
+        self,
+        feed: Feed[Any],
+        workers: int,
+        pin_memory: bool,
+        device: torch.device | str | int | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        workers = whole_number("num_workers", workers, 0)
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise InputError(f"A loader has no option {listing(unknown)}. It takes {listing(_OPTIONS)}.")
+        try:
+            self._device = None if device is None else torch.empty(0, device=device).device
+        except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+            reason = str(error).partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"Cannot use the device {device!r}: {reason}. Choose one that this machine has."
+            ) from None
+        self._feed, self._pin_memory = feed, bool(pin_memory)
+        self._tasks, self._generator = _Tasks(workers), torch.Generator()
+        self._loader: DataLoader[Any] | None = None
+        if workers:
+            self._loader = DataLoader(
+                _Worker(feed, workers),
+                batch_size=None,
+                sampler=self._tasks,
+                num_workers=workers,
+                collate_fn=_as_it_is,
+                generator=self._generator,
+                **options,
+            )
+
+    def __len__(self) -> int:
+        return len(self._feed)
+
+    def __iter__(self) -> Iterator[Any]:
+        feed = self._feed
+        steps = feed._begin()
+        if self._loader is None:
+            made = feed._steps(feed._cursor, steps, feed._tally.counts)
+        else:
+            self._tasks.loop = feed._loop, feed._state(), steps
+            # New seeds for the workers, but not from the global generator, which a resume would shift.
+            self._generator.manual_seed(int(hash_words(torch.initial_seed(), feed.epoch)[0]))
+            made = self._gather(iter(self._loader))
+        return feed._receive(moved(made, self._pin_memory, self._device), feed._loop)
+
+    @property
+    def epoch(self) -> int:
+        return self._feed.epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._feed.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._feed.load_state_dict(state)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._feed.set_epoch(epoch)
+
+    def metrics(self) -> dict[str, float]:
+        return self._feed.metrics()
+
+    def _gather(self, results: Any) -> Generator[Step, None, None]:
+        try:
+            for step, counts in results:
+                for name, amount in counts.items():
+                    self._feed._tally.counts.add(name, amount)
+                if isinstance(step, TarlakeError):
+                    raise step
+                yield step
+        finally:
+            del results  # which ends the workers, even while a traceback holds this frame
+
+
+def _as_it_is(result: Any) -> Any:
+    return result

@@ -1,0 +1,1 @@
+"""Which examples exist. It reads indexes only."""

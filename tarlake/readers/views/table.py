@@ -1,0 +1,195 @@
+"""The row groups of the index that a reader has needed, laid end to end so that a look-up is one gather."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.manifests import index
+from tarlake.manifests.index import Index
+from tarlake.readers.views.keys import Texts
+from tarlake.readers.views.snapshot import Snapshot
+from tarlake.runs import Ints, boundaries, containing, grouped, ints
+from tarlake.storage.store import Store
+from tarlake.workers import each
+
+RECORDS, ROWS = 0, 1  # the two ways to address a record
+_OPEN_INDEX_BYTES = 20_000  # about what Arrow keeps of a footer
+
+
+class _Growing:
+    """An array that is only appended to, so that earlier views of it stay true."""
+
+    def __init__(self, dtype: Any, start: int = 0) -> None:
+        self._data, self._size = np.zeros(start, dtype), start
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self._data[: self._size]
+
+    def extend(self, values: NDArray[Any]) -> None:
+        size = self._size + len(values)
+        if size > len(self._data):
+            grown = np.empty(2 * size, self._data.dtype)
+            grown[: self._size] = self.values
+            self._data = grown
+        self._data[self._size : size] = values
+        self._size = size
+
+
+class Table:
+    """A slot is a record's place here. Slots stay valid as more row groups are loaded.
+
+    `plain` and `lists` give the dtype of each column to load; text is a list of uint8. What a shard lacks,
+    or holds as null, is zero or empty, and false in `valid`.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        plain: Mapping[str, Any] | None = None,
+        lists: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._snapshot = snapshot
+        self._plain = {name: _Growing(dtype) for name, dtype in (plain or {}).items()}
+        self._lists = {name: _Growing(dtype) for name, dtype in (lists or {}).items()}
+        self._list_starts = {name: _Growing(np.int64, 1) for name in self._lists}
+        self._valid = {name: _Growing(bool) for name in [*self._plain, *self._lists] if name[:2] != "__"}
+        self._group_of = _Growing(np.int32)
+        self._row_starts = _Growing(np.int64, 1)  # rows are numbered in slot order here
+        # For each group as loaded: its shard; then by record and by row, its first, its stop and its shift.
+        self._groups = np.empty((0, 7), np.int64)
+        self._sorted = self._groups.T
+        self._indexes: dict[int, Index] = {}
+
+    @property
+    def size(self) -> int:
+        """About the bytes of memory in use."""
+        columns = [self._plain, self._lists, self._list_starts, self._valid]
+        arrays = [self._group_of, self._row_starts, *(array for kind in columns for array in kind.values())]
+        indexes = sum(len(opened.content or b"") + _OPEN_INDEX_BYTES for opened in self._indexes.values())
+        return sum(array.values.nbytes for array in arrays) + indexes
+
+    def of_records(self, store: Store, records: Ints) -> Ints:
+        return self._find(store, records, RECORDS)
+
+    def of_rows(self, store: Store, rows: Ints) -> Ints:
+        """The slots of the records that hold these rows."""
+        own_rows = self._find(store, rows, ROWS)  # first, as it may add to the starts
+        return containing(self._row_starts.values, own_rows)
+
+    def shards(self, slots: Ints) -> Ints:
+        return self._of_group(0, slots)
+
+    def records(self, slots: Ints) -> Ints:
+        return slots - self._of_group(3, slots)
+
+    def rows(self, slots: Ints) -> tuple[Ints, Ints]:
+        """Each record's first row, and its stop."""
+        shift, starts = self._of_group(6, slots), self._row_starts.values
+        return starts[slots] - shift, starts[slots + 1] - shift
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self._plain[name].values
+
+    def lists(self, name: str) -> tuple[NDArray[Any], Ints]:
+        """The values of all lists, and where each slot's list starts."""
+        return self._lists[name].values, self._list_starts[name].values
+
+    def valid(self, name: str) -> NDArray[np.bool_]:
+        return self._valid[name].values
+
+    def texts(self, name: str, slots: Ints) -> Texts:
+        return Texts(*self.lists(name), slots)
+
+    def _of_group(self, column: int, slots: Ints) -> Ints:
+        return ints(self._groups[:, column][self._group_of.values[slots]])
+
+    def _find(self, store: Store, numbers: Ints, unit: int) -> Ints:
+        while True:
+            firsts, stops, shifts = self._sorted[1 + 3 * unit : 4 + 3 * unit]
+            group = containing(firsts, numbers)
+            absent = (group < 0) | (numbers >= stops[group]) if len(firsts) else group < 0
+            if not absent.any():
+                return ints(numbers + shifts[group])
+            self._load(store, numbers[absent], unit)
+
+    def _load(self, store: Store, numbers: Ints, unit: int) -> None:
+        snapshot, threads = self._snapshot, store.threads
+        bases = snapshot.first_records, snapshot.first_rows
+        wanted = dict(grouped(containing(bases[unit], numbers)))
+        new = [shard for shard in wanted if shard not in self._indexes]
+        opened = each(lambda shard: Index.open(store, snapshot.manifest.shards[shard].index), new, threads)
+        indexes = self._indexes | dict(zip(new, opened))
+        groups = []
+        for shard, places in wanted.items():
+            firsts = indexes[shard].first_rows if unit == ROWS else indexes[shard].first_records
+            own = containing(firsts, numbers[places] - bases[unit][shard])
+            groups += [(shard, group) for group in np.flatnonzero(np.bincount(own)).tolist()]
+        names = [index.ROWS, *self._plain, *self._lists]
+        loaded = each(
+            lambda at: replace(indexes[at[0]], store=store).read_group(at[1], names), groups, threads
+        )
+
+        entries: list[tuple[Any, ...]] = []
+        for (shard, group), columns in zip(groups, loaded):
+            record, stop_record = indexes[shard].first_records[group : group + 2] + bases[RECORDS][shard]
+            row, stop_row = indexes[shard].first_rows[group : group + 2] + bases[ROWS][shard]
+            slot, own_row = len(self._group_of.values), self._row_starts.values[-1]
+            self._append(columns, len(self._groups) + len(entries))
+            entries.append((shard, record, stop_record, slot - record, row, stop_row, own_row - row))
+        self._groups = np.concatenate([self._groups, entries])
+        self._sorted = self._groups[np.argsort(self._groups[:, 1])].T.copy()
+        # Without its store, whose watch belongs to one loop.
+        self._indexes |= {
+            shard: replace(one, store=snapshot.store)
+            for shard, one in zip(new, opened)
+            if len(one.groups) > 1
+        }
+
+    def _append(self, columns: dict[str, Any], group: int) -> None:
+        rows = index.numbers(columns[index.ROWS])
+        count = len(rows)
+        self._group_of.extend(np.full(count, group))
+        self._row_starts.extend(boundaries(rows)[1:] + self._row_starts.values[-1])
+        for name, valid in self._valid.items():
+            valid.extend(_validity(columns.get(name), count))
+        for name, plain in self._plain.items():
+            absent = index.ABSENT if name.startswith(index.OFFSET) else 0
+            plain.extend(_numbers(columns.get(name), count, absent))
+        for name, lists in self._lists.items():
+            values, starts = _lists(columns.get(name), count, lists.values.dtype)
+            self._list_starts[name].extend(starts[1:] + (len(lists.values) - starts[0]))
+            lists.extend(values[starts[0] : starts[-1]])
+
+
+# Arrow's buffers are read directly, because its `to_numpy` imports pandas.
+
+
+def _bits(column: Any, buffer: int) -> NDArray[np.bool_]:
+    bits = np.unpackbits(np.frombuffer(column.buffers()[buffer], np.uint8), bitorder="little")
+    return bits[column.offset : column.offset + len(column)].view(bool)
+
+
+def _validity(column: Any, count: int) -> NDArray[np.bool_]:
+    if column is None or column.null_count == count:
+        return np.zeros(count, bool)
+    return _bits(column, 0) if column.null_count else np.ones(count, bool)
+
+
+def _numbers(column: Any, count: int, absent: int) -> NDArray[Any]:
+    if column is None or column.null_count == count:
+        return np.full(count, absent)
+    kind = str(column.type)
+    values = _bits(column, 1) if kind == "bool" else index.numbers(column, np.dtype(kind).type)
+    return np.where(_bits(column, 0), values, False) if column.null_count else values
+
+
+def _lists(column: Any, count: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], Ints]:
+    if column is None or column.null_count == count:
+        return np.empty(0, dtype), np.zeros(count + 1, np.int64)
+    if dtype == np.uint8:
+        return np.frombuffer(column.buffers()[2] or b"", dtype), index.list_starts(column)
+    return index.numbers(column.values, dtype.type), index.list_starts(column)

@@ -1,0 +1,150 @@
+"""The arrays in an `.npy` or `.npz` source, opened without reading their values."""
+
+import io
+import math
+import tempfile
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+
+from tarlake.errors import InputError
+from tarlake.storage.failures import explained
+from tarlake.writers.inputs import compression
+from tarlake.writers.inputs.sources import Source
+
+SUFFIXES = (".npy", ".npz")
+
+_NPY, _ZIP, _PICKLE = b"\x93NUMPY", b"PK", b"\x80"
+_MAX_HEADER_BYTES = 10_000  # as in `numpy.load`
+_BLOCK = 8 << 20
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array whose `file` stands at its first value.
+
+    It `is_plain` if that is the source itself, neither compressed nor in a zip. A local one has a `path`.
+    """
+
+    label: str
+    file: IO[bytes]
+    path: str | None
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran_order: bool
+    is_plain: bool
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """The next `size` bytes."""
+        for start in range(0, size, _BLOCK):
+            with _unzipping(self.label):
+                block = self.file.read(min(_BLOCK, size - start))
+            if len(block) < min(_BLOCK, size - start):
+                raise InputError(f"{self.label} ends before its last value. Copy it again.")
+            yield block
+
+
+@contextmanager
+def open_arrays(source: Source) -> Iterator[dict[str, StoredArray]]:
+    """The arrays by name, in the file's order. That of an `.npy` has the name ''."""
+    with ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(source.open())
+        plain: Source | None = source
+        size = source.size
+        if compression.compression_of(_head(file)):
+            file, plain = stack.enter_context(spooled(compression.blocks(source))), None
+            size = file.seek(0, io.SEEK_END)
+            file.seek(0)
+        if not _head(file).startswith(_ZIP):
+            yield {"": _array(str(source), file, plain, size)}
+            return
+        with _unzipping(str(source)):
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            arrays = {}
+            for member in archive.infolist():
+                if not member.is_dir():
+                    name = member.filename.removesuffix(".npy")
+                    content = stack.enter_context(archive.open(member))
+                    arrays[name] = _array(f"{name!r} in {source}", content, None, member.file_size)
+        if not arrays:
+            raise InputError(f"{source} holds no array. Check the file, or leave it out.")
+        yield arrays
+
+
+@contextmanager
+def spooled(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
+    """A temporary file of these bytes, at its start. It has no name, so it cannot be left behind."""
+    with ExitStack() as stack:
+        with explained("write a temporary copy in", f"{tempfile.gettempdir()} (set by TMPDIR)"):
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.writelines(blocks)
+            file.flush()
+            file.seek(0)
+        yield file
+
+
+def _head(file: IO[bytes]) -> bytes:
+    head = file.read(16)
+    file.seek(0)
+    return head
+
+
+@contextmanager
+def _unzipping(label: str) -> Iterator[None]:
+    try:
+        yield
+    except _ZIP_ERRORS as error:
+        raise InputError(f"{label} is cut or damaged ({error}). Copy it again.") from None
+
+
+def _array(label: str, file: IO[bytes], plain: Source | None, size: int) -> StoredArray:
+    magic = file.read(len(_NPY) + 2)
+    if magic.startswith(_PICKLE):
+        raise InputError(f"{label} is a pickle, and loading one runs code. Save it with `numpy.save`.")
+    if not magic.startswith(_NPY):
+        raise InputError(f"{label} is not a NumPy array. Save it with `numpy.save` or `numpy.savez`.")
+    try:
+        shape, fortran_order, dtype = _header(file, magic[len(_NPY) :])
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+        reason = str(error).partition("\n")[0][:100]
+        raise InputError(f"{label} has a cut or damaged header ({reason}). Copy it again.") from None
+    path = plain.store.url if plain and plain.store.is_local else None
+    array = StoredArray(label, file, path, dtype, shape, fortran_order, plain is not None)
+    if dtype.hasobject:  # of unknown size, and refused only if it is to be sliced
+        return array
+    expected = file.tell() + array.size
+    if size < expected:
+        raise InputError(f"{label} is cut: it has {size:,} of {expected:,} bytes. Copy it again.")
+    if size > expected:
+        raise InputError(
+            f"{label} has {size - expected:,} bytes after its array, which would be lost. If `numpy.save` "
+            "wrote several arrays to it, save each to a file of its own."
+        )
+    return array
+
+
+def _header(file: IO[bytes], version: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if version not in (b"\1\0", b"\2\0", b"\3\0"):
+        raise ValueError("its version is unknown")
+    length = int.from_bytes(file.read(2 if version == b"\1\0" else 4), "little")
+    if length > _MAX_HEADER_BYTES:
+        raise ValueError(f"it is longer than {_MAX_HEADER_BYTES:,} bytes")
+    text = file.read(length)
+    if version == b"\3\0":  # version 2 in UTF-8, for which NumPy has no public reader
+        text = text.decode().encode("ascii", "backslashreplace")
+    header = np.lib.format.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
+    if min(header[0], default=0) < 0:
+        raise ValueError("its shape is negative")
+    return header

@@ -1,0 +1,89 @@
+"""A source's bytes as text, whichever way its editor saved it."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from tarlake.errors import InputError
+from tarlake.writers.inputs.sources import Source
+
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16's, with which it begins
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive or an office document, not text. Extract its text",
+    b"%PDF-": "a PDF, not text. Extract its text",
+    b"PAR1\x15": "Parquet, not text. Store it uncompressed, with a name that ends in .parquet",
+    b"\x93NUMPY": "an array, not text. Use `tarlake write array`",
+}
+_MOST_NULS = 0.01  # of a block: real text has a stray one, but UTF-16 without a BOM is valid UTF-8 too
+_STRAY_NULS = 2
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, UnicodeError):
+        raise InputError(
+            f"The encoding {encoding!r} is unknown. Give --encoding one such as utf-8, cp1252 or utf-16-le."
+        ) from None
+
+
+def encoding_of(head: bytes, given: str | None) -> str:
+    """That of a file which begins with `head`: a BOM overrules what is given."""
+    return next((name for bom, name in _BOMS.items() if head.startswith(bom)), given or "utf-8")
+
+
+def excerpt(data: bytes, encoding: str) -> str:
+    """As `decode` would give it, of bytes that may begin or end inside a character."""
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(data.decode(encoding, "ignore"), True)
+
+
+def decode(source: Source, blocks: Iterable[bytes], encoding: str | None, start: int = 0) -> Iterator[str]:
+    """The text from byte `start` on in non-empty blocks, with LF for CRLF and CR, and without a BOM."""
+    blocks = iter(blocks)
+    head = next(blocks, b"")
+    opening = b"" if start else head
+    for magic, kind in _NOT_TEXT.items():
+        if opening.startswith(magic):
+            raise InputError(f"{source} is {kind}, or leave it out.")
+    bom = next((bom for bom in _BOMS if opening.startswith(bom)), b"")
+    encoding = encoding_of(opening, encoding)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    end = start + len(bom)
+    for block in chain([head[len(bom) :]], blocks, [None]):
+        data = block or b""
+        end += len(data)
+        try:
+            text = decoder.decode(data, final=block is None)
+        except UnicodeDecodeError as error:
+            offset = end - len(error.object) + error.start
+            if block is None:
+                raise InputError(
+                    f"{source} ends in the middle of a {encoding} character, at byte {offset:,}. "
+                    "Copy it again if it was cut, or else name its encoding with --encoding."
+                ) from None
+            raise _undecodable(source, encoding, f"0x{error.object[error.start]:02x}", offset) from None
+        except UnicodeError as error:
+            raise InputError(f"{source} is not {encoding}: {error}. Check --encoding.") from None
+        if "\0" in text and _is_dense(text.count("\0"), len(text)):
+            raise _undecodable(source, encoding, "the first of many NULs", end - len(data) + data.find(0))
+        if text := newlines.decode(text, final=block is None):
+            yield text
+
+
+def _is_dense(nuls: int, characters: int) -> bool:
+    return nuls > max(_STRAY_NULS, _MOST_NULS * characters) or 2 * nuls >= characters
+
+
+def _undecodable(source: Source, encoding: str, what: str, offset: int) -> InputError:
+    return InputError(
+        f"{source} is not {encoding} text: it has {what} at byte {offset:,}. If it is text, name its "
+        "encoding with --encoding, such as cp1252, latin-1 or utf-16-le."
+    )
