@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,7 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.output import inert, say, say_table
-from tarlake.errors import InputError
+from tarlake.errors import InputError, listing
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,13 +29,31 @@ def query(
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Run SQL over the keys and metadata, without reading a shard."""
-    from tarlake.cli import sql
     from tarlake.readers.dataset import open as open_dataset
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
     data = open_dataset(dataset, version, options.storage_options(storage_option))
-    (_say_csv if as_csv else _say_json if as_json else _say_table)(sql.run(statement, data.index()))
+    result = _run(statement, data.index())
+    if as_csv:
+        _say_csv(result)
+    elif as_json:
+        _say_json(result)
+    else:
+        _say_table(result)
+
+
+def _run(statement: str, table: "pl.LazyFrame") -> "pl.DataFrame":
+    import polars as pl
+
+    try:
+        return pl.SQLContext(data=table).execute(statement).collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"Cannot run the query: {reason}. The table is data, with the columns "
+            f"{listing(table.collect_schema())}. Text goes in single quotes, and names in double quotes."
+        ) from None
 
 
 def _say_table(result: "pl.DataFrame") -> None:
@@ -64,17 +81,9 @@ def _say_csv(result: "pl.DataFrame") -> None:
 def _say_json(result: "pl.DataFrame") -> None:
     print("[", end="")
     for at, row in enumerate(result.iter_rows(named=True)):
-        print(",\n  " if at else "\n  ", json.dumps(_finite(row), default=str), sep="", end="")
+        finite = json.loads(json.dumps(row, default=str), parse_constant=lambda name: None)  # NaN is no JSON
+        print(",\n  " if at else "\n  ", json.dumps(finite), sep="", end="")
     print("\n]")
-
-
-def _finite(value: Any) -> Any:
-    """With null for the numbers that JSON lacks."""
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _text(value: Any, null: str) -> str:

@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 
 import tarlake
-from tarlake.cli import sql
 from tests.cli.commands import run
 
 TEXTS = ["=1+1", "+cmd", "-2", "@SUM(A1)", "\t=A1", " =A1", 'a,"b"\nc', "é", None]
@@ -52,32 +51,15 @@ def test_a_long_table_says_how_much_it_leaves_out(dataset):
     assert f"and {9**4 - 1000:,} more rows" in run("query", dataset, statement).stdout
 
 
-@pytest.mark.parametrize("statement", ["SELECT lable FROM data", "SELECT * FROM other", "SELECT ("])
+@pytest.mark.parametrize(
+    "statement",
+    ["SELECT lable FROM data", "SELECT * FROM other", "SELECT (", "", "SELECT * FROM read_csv('absent.csv')"],
+)
 def test_a_bad_query_is_told_the_columns(dataset, statement):
     assert "'key', 'label', 'text'" in run("query", dataset, statement, status=2).stderr
 
 
-@pytest.mark.parametrize("by_words", [True, False])
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "SELECT * FROM read_csv('private.csv')",
-        "SELECT * FROM \"READ_CSV\" /* */ ('private.csv')",
-        "SELECT * FROM 'private.csv'",
-        "SELECT * FROM data, 'private.csv'",
-        "SELECT * FROM data CROSS JOIN ('private.csv')",
-        "SELECT key FROM data WHERE key IN (SELECT word FROM read_csv('private.csv'))",
-        "SELECT (SELECT word FROM data, 'private.csv' LIMIT 1) FROM data",
-        "WITH x AS (SELECT * FROM read_json('private.json')) SELECT * FROM x",
-        "COPY data TO 'copy.csv'",
-        "SELECT 1; COPY data TO 'copy.csv'",
-    ],
-)
-def test_a_query_reaches_no_file(dataset, tmp_path, monkeypatch, statement, by_words):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "private.csv").write_text("word\nhunter2\n")
-    (tmp_path / "private.json").write_text('{"word": "hunter2"}\n')
-    if not by_words:  # as if polars had learnt new words
-        monkeypatch.setattr(sql, "_check_words", lambda statement: None)
-    assert "hunter2" not in run("query", dataset, statement, status=2).output
-    assert len(list(tmp_path.iterdir())) == 2
+def test_a_query_can_join_a_file(dataset, tmp_path):
+    (tmp_path / "scores.csv").write_text("key,score\nk2,7\n")
+    statement = f"SELECT label, score FROM data JOIN read_csv('{tmp_path}/scores.csv') AS s USING (key)"
+    assert rows(dataset, statement) == [{"label": 1, "score": 7}]
