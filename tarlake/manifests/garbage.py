@@ -137,13 +137,9 @@ def _listed(store: Store, folder: str) -> dict[str, int]:
     """The plain files in one of the dataset's folders. One that links elsewhere may be another's."""
     if store.is_local and os.path.islink(store.url_of(folder)):
         return {}
-    try:
-        entries = store.request("list", folder, lambda filesystem, name: filesystem.ls(name, detail=True))
-    except MissingFileError:
-        return {}
     return {
-        f"{folder}/{posixpath.basename(entry['name'])}": entry["size"]
-        for entry in sorted(entries, key=lambda entry: entry["name"])
+        f"{folder}/{name}": entry["size"]
+        for name, entry in sorted(store.entries_in(folder).items())
         if entry["type"] == "file" and not entry.get("islink")
     }
 

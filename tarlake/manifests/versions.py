@@ -3,6 +3,7 @@
 import os
 import re
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -182,10 +183,7 @@ def _probe(store: Store) -> int:
         low, high = high, 2 * high
         if low >= 10**8:
             raise InputError(f"The server of {store} answers for files that cannot exist. Check the URL.")
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if exists(middle) else (low, middle)
-    return low
+    return low + bisect_left(range(low + 1, high), True, key=lambda version: not exists(version))
 
 
 def _damaged(store: Store, version: int, reason: str) -> DamageError:

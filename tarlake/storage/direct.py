@@ -1,157 +1,109 @@
-"""Ranges over kept-alive HTTP connections, received straight into their buffer.
+"""Ranges of files on S3 and HTTP, fetched by urllib3 in the caller's thread.
 
 s3fs and aiohttp hold the interpreter's lock for milliseconds a request, which caps what one process can
 read. So s3fs only signs the URL. What a bare GET cannot do is left to fsspec.
 """
 
+import asyncio
 import os
 import socket
 import ssl
 import time
-from collections import defaultdict, deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from functools import cache, lru_cache, partial
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from typing import Any
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-import numpy as np
+import urllib3
 
-from tarlake.storage.failures import is_transient
+from tarlake.storage import failures
 from tarlake.storage.watch import Watch
 
 _SIGNED_SECONDS = 900
 _PERIOD_SECONDS = 120  # for which a signature is used, and a refusal is remembered
-_MOST_IDLE = 64
-# Options that decide only the URL and its signature. Any other may ask for headers, certificates or a proxy.
-_PLAIN_OPTIONS = {"endpoint_url", "key", "secret", "token", "anon", "profile", "use_ssl", "region_name"}
-_PLAIN_OPTIONS |= {"aws_access_key_id", "aws_secret_access_key", "aws_session_token"}
+
+_refused: dict[tuple[Any, str], int] = {}  # for a file system and server, the period of its last refusal
+_on_sent: ContextVar[Callable[[socket.socket], None]] = ContextVar("on_sent")
+_deadlines: dict[Callable[[], None], float] = {}  # what ends each running request, and when that is due
+os.register_at_fork(after_in_child=_deadlines.clear)
 
 
-class Patience(NamedTuple):
-    """Seconds to wait for a connection, for the next byte, and for a whole answer."""
-
-    connection: float
-    silence: float
-    whole: float
-
-
-class Part(NamedTuple):
-    """`data` is empty if the server's `length` is more than was asked for."""
-
-    data: memoryview
-    length: int
-
-
-class _Link(NamedTuple):
-    is_secure: bool
-    host: str
-    target: str
-
-
-class _Status(OSError):
-    def __init__(self, response: HTTPResponse) -> None:
-        super().__init__(f"the server answered {response.status} {response.reason}")
-        self.status = response.status
-
-
-_idle: defaultdict[tuple[bool, str], deque[HTTPConnection]] = defaultdict(deque)
-_refused: dict[tuple[Any, str], int] = {}  # for a file system and host, the period of its last refusal
-os.register_at_fork(after_in_child=_idle.clear)
-
-
-def suits(options: Mapping[str, Any]) -> bool:
-    """Whether a bare GET honours these storage options."""
-    return (options.keys() - {"client_kwargs"}) | set(options.get("client_kwargs", ())) <= _PLAIN_OPTIONS
-
-
-def get(filesystem: Any, name: str, start: int, stop: int, watch: Watch, patience: Patience) -> Part | None:
-    """A range of a file on S3 or HTTP. None if it takes more: a redirect, a certificate or an explanation."""
+def get(filesystem: Any, name: str, start: int, stop: int, watch: Watch) -> tuple[bytes, int] | None:
+    """A range, or no bytes if the answer is longer, and the answer's length. None if it takes fsspec."""
     period = int(time.time() // _PERIOD_SECONDS)
-    link = _link(filesystem, name, period)
-    if link is None or _refused.get((filesystem, link.host)) == period:
+    server, target = _link(filesystem, name, period)
+    if not server or _refused.get((filesystem, server)) == period:
         return None
+
+    def guard(wire: socket.socket) -> None:
+        end = partial(_shut, wire)
+        request.enter_context(watch.interrupting(end))
+        _deadlines[end] = time.monotonic() + failures.seconds_for(stop - start)
+        request.callback(_deadlines.pop, end)
+
+    _on_sent.set(guard)
+    _keep_deadlines(filesystem.loop)
+    send = partial(_pool(server, os.getpid()).urlopen, "GET", target, redirect=False, preload_content=False)
+    headers = {"Range": f"bytes={start}-{stop - 1}"}
+    timeout = urllib3.Timeout(connect=failures.CONNECT_SECONDS, read=failures.SILENCE_SECONDS)
     try:
-        return _request(link, start, stop, watch, patience)
-    except _Status as error:
-        if error.status >= HTTPStatus.BAD_REQUEST and is_transient(error):
+        with ExitStack() as request, send(headers=headers, timeout=timeout) as answer:
+            length = answer.length_remaining
+            is_plain = answer.headers.get("Content-Encoding", "identity") == "identity"
+            if answer.status in (200, 206) and is_plain and length is not None:
+                return answer.read() if length <= stop - start else b"", length
+    except urllib3.exceptions.SSLError as error:
+        if not isinstance(error.args[0], ssl.SSLCertVerificationError):
             raise
-        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
+    else:
+        if failures.is_transient_status(answer.status):
+            raise OSError(f"the server answered {answer.status} {answer.reason}")
+        if answer.status in (404, 416):  # these say nothing of other files
             return None
-    except ssl.SSLCertVerificationError:
-        pass
-    _refused[filesystem, link.host] = period
+    _refused[filesystem, server] = period
     return None
 
 
 @lru_cache(4096)
-def _link(filesystem: Any, name: str, period: int) -> _Link | None:
+def _link(filesystem: Any, name: str, period: int) -> tuple[str, str]:
+    """The server, which is empty if it takes a password or a proxy, and what to ask of it."""
     url = urlsplit(name if "://" in name else filesystem.sign(name, expiration=_SIGNED_SECONDS))
     if url.username or (url.scheme in getproxies() and not proxy_bypass(url.netloc)):
-        return None
-    target = quote(f"{url.path}?{url.query}".removesuffix("?"), safe="%/?=&:@!$'()*+,;")
-    return _Link(url.scheme == "https", url.netloc, target)
+        return "", ""
+    return f"{url.scheme}://{url.netloc}", f"{url.path or '/'}?{url.query}".removesuffix("?")
 
 
-def _request(link: _Link, start: int, stop: int, watch: Watch, patience: Patience) -> Part:
-    idle, deadline = _idle[link[:2]], time.monotonic() + patience.whole
-    while True:
-        try:
-            connection, is_new = idle.pop(), False
-        except IndexError:
-            connection, is_new = _connect(link, patience.connection), True
-        response, wire = None, connection.sock
-        try:
-            with watch.interrupting(partial(_shut, wire)):
-                wire.settimeout(patience.silence)
-                connection.request("GET", link.target, headers={"Range": f"bytes={start}-{stop - 1}"})
-                with (response := connection.getresponse()):
-                    part = _receive(response, stop - start, deadline)
-        except BaseException as error:
-            connection.close()
-            if is_new or response is not None or not isinstance(error, ConnectionError | ssl.SSLEOFError):
-                raise
-            continue  # the server had closed it while it was idle
-        if response.will_close or len(part.data) < part.length or len(idle) >= _MOST_IDLE:
-            connection.close()
-        else:
-            idle.append(connection)
-        return part
+@lru_cache(8)
+def _pool(server: str, process: int) -> urllib3.HTTPConnectionPool:
+    """A process's connections to a server."""
+    trust = ssl.create_default_context(cafile=os.environ.get("AWS_CA_BUNDLE") or None)
+    pool = urllib3.PoolManager(maxsize=64, retries=False, ssl_context=trust).connection_from_url(server)
 
+    class Connection(pool.ConnectionCls):  # type: ignore[name-defined, misc]
+        def getresponse(self) -> Any:
+            _on_sent.get()(self.sock)  # urllib3 has no way to end a request before its answer has begun
+            return super().getresponse()
 
-def _connect(link: _Link, seconds: float) -> HTTPConnection:
-    connection = (
-        HTTPSConnection(link.host, timeout=seconds, context=_trust())
-        if link.is_secure
-        else HTTPConnection(link.host, timeout=seconds)
-    )
-    connection.connect()
-    return connection
+    pool.ConnectionCls = Connection
+    return pool
 
 
 @cache
-def _trust() -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=os.environ.get("AWS_CA_BUNDLE") or None)
+def _keep_deadlines(loop: asyncio.AbstractEventLoop) -> None:
+    """A timeout never gives up on a server that trickles, as each byte starts it anew."""
+
+    def end_late_requests() -> None:
+        for end, deadline in _deadlines.copy().items():
+            if deadline < time.monotonic():
+                end()
+        loop.call_later(1, end_late_requests)
+
+    loop.call_soon_threadsafe(end_late_requests)
 
 
 def _shut(wire: socket.socket) -> None:
     with suppress(OSError):
         socket.socket.shutdown(wire, socket.SHUT_RDWR)  # beneath TLS, which another thread is inside
-
-
-def _receive(response: HTTPResponse, most: int, deadline: float) -> Part:
-    length = response.length
-    is_plain = response.getheader("Content-Encoding", "identity") == "identity"
-    if length is None or not is_plain or response.status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
-        raise _Status(response)
-    data = rest = np.empty(length if length <= most else 0, np.uint8).data
-    while rest:
-        # One system call at a time, or a server that only trickles would never be given up.
-        if not (count := response.fp.readinto1(rest)):
-            raise OSError(f"the connection was cut after {length - len(rest):,} of {length:,} bytes")
-        if (rest := rest[count:]) and time.monotonic() > deadline:
-            raise TimeoutError("the server sends too slowly")
-    return Part(data, length)

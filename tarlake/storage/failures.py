@@ -12,9 +12,11 @@ from tarlake.storage.watch import Watch
 
 Result = TypeVar("Result")
 
+CONNECT_SECONDS = 5
+SILENCE_SECONDS = 10  # a request that gets no byte for this long is sent again
+_SLOWEST_BYTES_A_SECOND = 10_000  # and so is one that only trickles
 ATTEMPTS = 6
 _FIRST_PAUSE_SECONDS = 0.2
-_RETRYABLE_CLIENT_STATUSES = (408, 409, 429)
 _CREDENTIAL_ERRORS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"}
 _NETWORK_ERRORS = {"ClientConnectionError", "ClientPayloadError", "ConnectionError", "TimeoutError"}
 _PERMANENT_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
@@ -57,11 +59,20 @@ def _is_disguised(error: FileNotFoundError) -> bool:
     return not _NETWORK_ERRORS.isdisjoint(kinds)
 
 
+def seconds_for(size: int) -> float:
+    """How long an answer of this many bytes may take."""
+    return 6 * SILENCE_SECONDS + size / _SLOWEST_BYTES_A_SECOND
+
+
+def is_transient_status(status: int) -> bool:
+    return status >= 500 or status in (408, 409, 429)
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the same request could succeed if sent again."""
     status = http_status(error)
     if status is not None and status >= 400:
-        return status >= 500 or status in _RETRYABLE_CLIENT_STATUSES
+        return is_transient_status(status)
     if isinstance(error, FileNotFoundError) and _is_disguised(error):
         return True
     final = (TarlakeError, FileNotFoundError, PermissionError, ValueError, TypeError, ImportError)

@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 import fsspec
 
 from tarlake.errors import InputError, MissingFileError, StorageError
+from tarlake.storage import failures
 from tarlake.storage.failures import explained, http_status, retrying, without_secrets
 from tarlake.storage.watch import Watch
 
 Result = TypeVar("Result")
 
 REMOTE_REQUESTS = 32  # requests that one process keeps in flight
-CONNECT_SECONDS = 5
-SILENCE_SECONDS = 10  # a request that gets no byte for this long is sent again
-_SLOWEST_BYTES_A_SECOND = 10_000  # and so is one that only trickles
+# Options that decide only the URL and its signature. Any other may ask for headers, certificates or a proxy.
+_PLAIN_OPTIONS = {"endpoint_url", "key", "secret", "token", "anon", "profile", "use_ssl", "region_name"}
+_PLAIN_OPTIONS |= {"aws_access_key_id", "aws_secret_access_key", "aws_session_token", "client_kwargs"}
 
 
 def absolute_url(url: str | os.PathLike[str]) -> str:
@@ -123,13 +124,10 @@ class Store:
 
     def read_range(self, path: str, start: int, stop: int) -> bytes:
         """Bytes `start` to `stop`. There are fewer only if the file ends before `stop`."""
-        return bytes(self.view_range(path, start, stop))
+        watch = self.watch or Watch()
+        protocol = protocol_of(self.url_of(path))
 
-    def view_range(self, path: str, start: int, stop: int) -> memoryview | bytes:
-        """`read_range` with one copy less."""
-        watch, protocol = self.watch or Watch(), protocol_of(self.url_of(path))
-
-        def fetch(filesystem: Any, name: str) -> memoryview | bytes:
+        def fetch(filesystem: Any, name: str) -> bytes:
             try:
                 data, length = self._get_range(protocol, filesystem, name, start, stop, watch)
             except Exception as error:
@@ -153,50 +151,49 @@ class Store:
 
         return self.request("read", path, fetch) if stop > start else b""
 
+    view_range = read_range
+
     def size(self, path: str) -> int:
         return self.request("read", path, lambda filesystem, name: int(filesystem.size(name)))
 
-    def sizes_in(self, folder: str) -> dict[str, int]:
-        """The name and size of each file directly in a folder, which need not exist."""
+    def entries_in(self, folder: str) -> dict[str, dict[str, Any]]:
+        """What fsspec lists of each name directly in a folder, which need not exist."""
         try:
             entries = self.request("list", folder, lambda filesystem, name: filesystem.ls(name, detail=True))
         except MissingFileError:
             return {}
-        return {posixpath.basename(entry["name"].rstrip("/")): entry["size"] for entry in entries}
+        return {posixpath.basename(entry["name"].rstrip("/")): entry for entry in entries}
+
+    def sizes_in(self, folder: str) -> dict[str, int]:
+        return {name: entry["size"] for name, entry in self.entries_in(folder).items()}
 
     def check_bucket(self) -> None:
         """Raise if the bucket itself is missing: to s3fs that is just another file not found."""
         if self.protocol == "s3":
-            self.request(
-                "open",
-                "",
-                lambda filesystem, name: filesystem.call_s3(
-                    "list_objects_v2", Bucket=name.partition("/")[0], Prefix=name.partition("/")[2], MaxKeys=1
-                ),
-            )
+            bucket, _, prefix = self.url.partition("://")[2].partition("/")
+            query = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": 1}
+            self.request("open", "", lambda filesystem, name: filesystem.call_s3("list_objects_v2", **query))
 
     def remove(self, path: str) -> None:
         self.request("remove", path, lambda filesystem, name: filesystem.rm_file(name))
 
     def _get_range(
         self, protocol: str, filesystem: Any, name: str, start: int, stop: int, watch: Watch
-    ) -> tuple[memoryview | bytes, int]:
+    ) -> tuple[bytes, int]:
         """One try: what came, and how long the server said that it is."""
-        seconds = 6 * SILENCE_SECONDS + (stop - start) / _SLOWEST_BYTES_A_SECOND
-        if protocol in ("s3", "http"):
+        names = {*self.options, *self.options.get("client_kwargs", ())}
+        if protocol in ("s3", "http") and names <= _PLAIN_OPTIONS:
             from tarlake.storage import direct
 
-            patience = direct.Patience(CONNECT_SECONDS, SILENCE_SECONDS, seconds)
-            if direct.suits(self.options) and (
-                part := direct.get(filesystem, name, start, stop, watch, patience)
-            ):
-                return part
+            if answer := direct.get(filesystem, name, start, stop, watch):
+                return answer
         if filesystem.async_impl:
             import asyncio
 
-            # On the file system's own loop, as its blocking call would be, but so that it can be cancelled.
+            # fsspec's documented coroutine, as the blocking `cat_file` cannot be cancelled.
             request = filesystem._cat_file(name, start=start, end=stop)
-            data = watch.result(asyncio.run_coroutine_threadsafe(request, filesystem.loop), seconds)
+            future = asyncio.run_coroutine_threadsafe(request, filesystem.loop)
+            data = watch.result(future, failures.seconds_for(stop - start))
         else:
             data = filesystem.cat_file(name, start=start, end=stop)
         return bytes(data), len(data)
@@ -216,11 +213,12 @@ def _s3_settings(single_try: bool) -> dict[str, Any]:
     }
     settings["signature_version"] = "s3v4"  # or URLs are signed in an old way that new buckets refuse
     if single_try:  # other settings also make it another file system to fsspec
-        settings |= {"connect_timeout": CONNECT_SECONDS, "read_timeout": SILENCE_SECONDS}
+        settings |= {"connect_timeout": failures.CONNECT_SECONDS, "read_timeout": failures.SILENCE_SECONDS}
     return settings
 
 
 def _http_settings() -> dict[str, Any]:
     import aiohttp
 
-    return {"timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)}
+    timeout = aiohttp.ClientTimeout(sock_connect=failures.CONNECT_SECONDS, sock_read=failures.SILENCE_SECONDS)
+    return {"timeout": timeout}

@@ -73,7 +73,7 @@ class Watch:
             self._waiting.add(interrupt)
         try:
             yield
-        except OSError:
+        except Exception:
             self.sleep(0)  # raises, if the interruption caused this
             raise
         finally:

@@ -37,7 +37,7 @@ def data(remote, proxy):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr("tarlake.storage.failures._FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr("tarlake.storage.store.SILENCE_SECONDS", 1)
+    monkeypatch.setattr("tarlake.storage.failures.SILENCE_SECONDS", 1)
 
 
 @pytest.fixture(params=["s3", "http"])
@@ -103,8 +103,10 @@ def test_passing_faults_are_retried(through, proxy, fault):
 @pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize("suffix", [".json", ".parquet"])
 def test_manifests_and_indexes_are_retried_too(through, proxy, suffix):
-    proxy.spoil(["cut", "busy", "short", "page", "flip"][: 3 + 2 * (suffix == ".parquet")], suffix)
+    faults = iter(["cut", "busy", "short", "page", "flip"][: 3 + 2 * (suffix == ".parquet")])
+    proxy.spoil(faults, suffix)
     assert is_whole(through().stream(16))
+    assert list(faults) == []  # every one was dealt to a request
 
 
 @pytest.mark.usefixtures("impatient")

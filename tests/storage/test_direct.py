@@ -1,19 +1,28 @@
 import gzip
 import re
+import select
+import socket
 import ssl
 import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trustme
+import urllib3
 
 from tarlake import StorageError
-from tarlake.storage import direct
+from tarlake.storage import direct, failures
 from tarlake.storage.store import Store
-from tarlake.storage.watch import Counts, Watch
+from tarlake.storage.watch import Cancelled, Counts, Watch
 
 CONTENT = bytes(range(256)) * 1000
+
+
+class Requests(list):
+    def __init__(self):
+        self.answered = threading.Semaphore(0)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -25,6 +34,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.seen.append((self.path, self.client_address[1], dict(self.headers)))
         first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
         status, headers, body = 206, {}, CONTENT[first : last + 1]
+        if self.path in ("/silent", "/trickle"):
+            self.dawdle(len(body))
+            return
         if self.path == "/moved":
             status, headers, body = 302, {"Location": "/file"}, b""
         elif self.path == "/packed":
@@ -38,7 +50,20 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)
-        self.close_connection = self.path == "/forgetful"  # without saying so
+        if self.path == "/forgetful":  # closes without saying so
+            self.close_connection = True
+            self.connection.shutdown(socket.SHUT_RDWR)
+        self.server.seen.answered.release()
+
+    def dawdle(self, size):
+        """Until the client goes away."""
+        self.close_connection = True
+        if self.path == "/trickle":
+            self.wfile.write(b"HTTP/1.1 206 Partial Content\r\nContent-Length: %d\r\n\r\n" % size)
+        self.server.seen.answered.release()
+        with suppress(OSError):
+            while not select.select([self.connection], [], [], 0.02)[0]:
+                self.wfile.write(b"x" * (self.path == "/trickle"))
 
     def log_message(self, *arguments):
         pass
@@ -47,7 +72,8 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(context=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.block_on_close = [], False
+        server.seen = Requests()
+        server.block_on_close = False
         if context:
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -65,6 +91,7 @@ def test_ranges_reuse_a_connection_and_replace_a_stale_one_without_a_retry(name,
         store = Store.at(url).watched(Watch(counts := Counts()))
         for start in (0, 100, 70_000):
             assert store.read_range(name, start, start + 90_000) == CONTENT[start : start + 90_000]
+            seen.answered.acquire()
     assert went_through_fsspec(seen) == [False] * 3
     assert (len({port for _, port, _ in seen}), counts.take()["retries"]) == (connections, 0)
 
@@ -75,6 +102,27 @@ def test_an_answer_that_takes_more_is_left_to_fsspec_from_then_on(name):
         for _ in range(2):
             assert Store.at(url).read_range(name, 5, 500) == CONTENT[5:500]
     assert went_through_fsspec(seen) == [False] + [True] * (len(seen) - 1)
+
+
+@pytest.mark.parametrize("name", ["silent", "trickle"])
+def test_a_cancel_ends_a_request_before_and_within_its_answer(name, monkeypatch):
+    monkeypatch.setattr(failures, "SILENCE_SECONDS", 1000)
+    watch = Watch()
+    with serving() as (url, seen), ThreadPoolExecutor() as pool:
+        reading = pool.submit(Store.at(url).watched(watch).read_range, name, 0, 100_000)
+        seen.answered.acquire()
+        watch.cancel()
+        with pytest.raises(Cancelled):
+            reading.result()
+    assert went_through_fsspec(seen) == [False]
+
+
+def test_a_server_that_only_trickles_is_given_up(monkeypatch):
+    monkeypatch.setattr(failures, "seconds_for", lambda size: 0.1)
+    with serving() as (url, _):
+        filesystem, name = Store.at(url).resolve("trickle")
+        with pytest.raises(urllib3.exceptions.ProtocolError, match="more expected"):
+            direct.get(filesystem, name, 0, 100_000, Watch())
 
 
 def test_options_that_add_headers_are_honoured():
@@ -95,7 +143,6 @@ def test_tls_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setattr(direct, "_trust", direct._trust.__wrapped__)
     with serving(context) as (url, seen), pytest.raises(StorageError, match="certificate"):
         Store.at(url).read_range("file", 0, 9)
     assert not seen
@@ -111,5 +158,5 @@ def test_s3_accepts_the_signed_url_of_an_odd_name(minio, bucket, options):
     if options:
         minio.publish(bucket)
     filesystem, name = Store.at(bucket, options).resolve("a b+c%20é&=#.tar", single_try=True)
-    assert direct.get(filesystem, name, 3, 99, Watch(), direct.Patience(5, 5, 5)).data == CONTENT[3:99]
+    assert direct.get(filesystem, name, 3, 99, Watch()) == (CONTENT[3:99], 96)
     assert ("AWS4-HMAC-SHA256" in filesystem.sign(name)) == (not options)
