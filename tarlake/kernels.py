@@ -1,9 +1,8 @@
 """Functions that numba compiles to machine code, when they are first called."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,62 +12,56 @@ from tarlake.extras import require
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Without reference counts, which cost more than a small function's own work. So a kernel cannot allocate or
-# return an array: its caller passes those that it fills.
-_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+numba = require("numba", "chess", "Chess")
 
 
-def kernel(extra: str) -> Callable[[Function], Function]:
-    """Compile a function that Python calls. `extra` is the one to name if numba is missing.
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls.
 
     It runs without the GIL, and checks indices only under `NUMBA_BOUNDSCHECK=1`. Its code is cached beside
     the source, or else in the user's cache folder. If neither can be written, each process compiles it.
     """
+    # numba names a cache file after the function, and would not see a change in what that calls.
+    edition = _edition(Path(inspect.getfile(function)).parent)
+    function.__qualname__ += f"_{edition}"
+    try:
+        compiled = numba.njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # there is no place for a cache
+        compiled = numba.njit(function, nogil=True, error_model="numpy")
 
-    def decorate(function: Function) -> Function:
-        numba = _numba(extra)
-        # numba names a cache file after the function, and would not see a change in what that calls.
-        edition = _edition(Path(inspect.getfile(function)).parent, bool(numba.config.BOUNDSCHECK))
-        function.__qualname__ += f"_{edition}"
-        compiled = numba.njit(function, nogil=True, **_OPTIONS)
-        with contextlib.suppress(RuntimeError):  # there is no place for a cache
-            compiled.enable_caching()
-            _lighten(compiled._cache)
-        return cast(Function, compiled)
+    @functools.wraps(compiled, updated=())
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except OSError:  # the disk had no room for the code, which is compiled by now
+            return compiled(*arguments)
 
-    return decorate
+    return cast(Function, call)
 
 
-def subroutine(extra: str, inline: bool = True) -> Callable[[Function], Function]:
-    """Compile a function into the kernels of its folder that call it. That is quicker than a `kernel`.
+def subroutine(function: Function) -> Function:
+    """Compile a function into the kernels of its folder that call it, which spares the cost of a call."""
+    return cast(Function, numba.extending.register_jitable(forceinline=True, error_model="numpy")(function))
 
-    A call costs as much as a small function's work. A large one that is not `inline` compiles sooner.
+
+@subroutine
+def borrowed(array: Any) -> Any:
+    """The same contiguous array without a reference count, which every call and slice would update.
+
+    A kernel borrows each of its arrays first. Its caller keeps them alive.
     """
-
-    def decorate(function: Function) -> Function:
-        register = _numba(extra).extending.register_jitable(forceinline=inline, **_OPTIONS)
-        return cast(Function, register(function))
-
-    return decorate
+    return numba.carray(_pointer(array.ctypes.data), array.shape, array.dtype)
 
 
-def _numba(extra: str) -> Any:
-    return require("numba", extra, "This feature")
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _pointer(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
 
-
-@contextlib.contextmanager
-def _unless_disk_fails() -> Iterator[None]:
-    with contextlib.suppress(OSError):
-        yield
-
-
-def _lighten(cache: Any) -> None:
-    """Load without first setting up the compiler, which takes half a second, and outlive a full disk."""
-    cache.load_overload = _unless_disk_fails()(cache._load_overload)
-    cache.save_overload = _unless_disk_fails()(cache.save_overload)
+    return numba.types.voidptr(address), generate
 
 
 @functools.cache
-def _edition(folder: Path, checks_bounds: bool) -> str:
+def _edition(folder: Path) -> str:
     sources = [path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("[!.]*.py"))]]
-    return xxhash.xxh32_hexdigest(b"".join(sources), seed=checks_bounds)
+    return xxhash.xxh32_hexdigest(b"".join(sources), seed=bool(numba.config.BOUNDSCHECK))

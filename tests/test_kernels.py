@@ -4,22 +4,19 @@ import sys
 
 import pytest
 
-from tarlake.errors import MissingExtraError
-from tarlake.kernels import kernel
-
 CALLEE = """
 from tarlake.kernels import subroutine
-@subroutine("chess")
+@subroutine
 def number():
     return {}
 """
 CALLER = """
 from callee import number
 from tarlake.kernels import kernel
-@kernel("chess")
+@kernel
 def double():
     return 2 * number()
-print(double(), len(double.stats.cache_hits))
+print(double(), len(double.__wrapped__.stats.cache_hits))
 """
 
 
@@ -53,7 +50,15 @@ def test_a_read_only_install_caches_at_home_or_else_not_at_all(run, tmp_path):
     assert [run(1), run(1)] == [(2, False), (2, True)]
 
 
-def test_without_numba_the_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)
-    with pytest.raises(MissingExtraError, match=r"\.\[robot\]"):
-        kernel("robot")(lambda: 1)
+def test_a_kernel_runs_though_the_disk_has_no_room_for_its_cache(run, tmp_path):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    (tmp_path / "caller.py").write_text(no_room + CALLER)
+    assert [run(1), run(1)] == [(2, False), (2, False)]
+
+
+@pytest.mark.parametrize(("module", "extra"), [("chess.rules", "chess"), ("robot.bpe", "robot")])
+def test_without_numba_the_extra_is_named(module, extra):
+    script = f"import sys; sys.modules['numba'] = None; import tarlake.{module}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "MissingExtraError" in done.stderr
+    assert f"pip install '.[{extra}]'" in done.stderr

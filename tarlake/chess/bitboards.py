@@ -1,13 +1,13 @@
 """Sets of squares as 64-bit words, and the squares that each kind of piece attacks."""
 
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.extras import require
-from tarlake.kernels import subroutine
+from tarlake.kernels import numba, subroutine
 
 # Keep these apart from signed numbers: numba gives a float or a signed result for a mix of the two.
 Squares: TypeAlias = np.uint64
@@ -16,10 +16,17 @@ NONE, ONE, ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
 FILE_A, RANK_1 = np.uint64(0x0101010101010101), np.uint64(0xFF)
 LAST_RANKS = np.uint64(0xFF000000000000FF)
 ALONG_RANK, ALONG_FILE, DIAGONAL, ANTIDIAGONAL = range(4)
+_FALSE = require("llvmlite.ir", "chess", "Chess").IntType(1)(0)  # so that the counts hold for 0 too
 
-_instructions = require("numba.cpython.unsafe.numbers", "chess", "Chess")
-_trailing_zeros: Callable[[Squares], Squares] = _instructions.trailing_zeros
-_leading_zeros: Callable[[Squares], Squares] = _instructions.leading_zeros
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _trailing_zeros(typing: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, _, values: builder.cttz(values[0], _FALSE)
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def _leading_zeros(typing: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, _, values: builder.ctlz(values[0], _FALSE)
 
 
 def _leaps(steps: Iterable[tuple[int, int]]) -> NDArray[Squares]:
@@ -46,13 +53,13 @@ PAWN_JUMPS[0, 16:] = PAWN_JUMPS[1, :48] = 0
 _RAYS = np.array([_rays(1, 0), _rays(0, 1), _rays(1, 1), _rays(-1, 1)])  # by line, then down or up
 
 
-@subroutine("chess")
+@subroutine
 def lowest(squares: Squares) -> int:
     """The first square of a set that is not empty."""
     return np.int64(_trailing_zeros(squares)) & 63  # type: ignore[return-value]
 
 
-@subroutine("chess")
+@subroutine
 def slide(line: int, square: int, occupied: Squares) -> Squares:
     """The squares seen both ways along a line, up to and with the first piece."""
     down, up = _RAYS[line, 0, square], _RAYS[line, 1, square]

@@ -27,18 +27,18 @@ START[PAWN] = 0x00FF00000000FF00
 _HOME_RANKS = np.array([0xFF, 0xFF << 56], np.uint64)
 
 
-@subroutine("chess")
+@subroutine
 def reset(board: Board) -> None:
     for part in range(len(START)):
         board[part] = START[part]
 
 
-@subroutine("chess")
+@subroutine
 def turn(board: Board) -> int:
     return np.int64(board[TURN]) & 1  # type: ignore[return-value]
 
 
-@subroutine("chess")
+@subroutine
 def piece_at(board: Board, square: int) -> int:
     """The kind of piece on an occupied square."""
     piece = 0
@@ -47,13 +47,13 @@ def piece_at(board: Board, square: int) -> int:
     return piece
 
 
-@subroutine("chess")
+@subroutine
 def pass_turn(board: Board) -> None:
     board[EN_PASSANT] = NONE
     board[TURN] ^= ONE
 
 
-@subroutine("chess")
+@subroutine
 def play(board: Board, token: int) -> None:
     """Make a move, which must be legal."""
     source, target, promotion = MOVES[token, 0] & 63, MOVES[token, 1] & 63, MOVES[token, 2]

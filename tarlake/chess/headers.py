@@ -23,7 +23,7 @@ _NAMES = np.array([list(name.lower().encode().ljust(16, b"\0")) for name in NAME
 _LENGTHS = np.array([len(name) for name in NAMES])
 
 
-@subroutine("chess")
+@subroutine
 def read_tag(text: Text, at: int, spans: Ints) -> int:
     """Read the tag that opens at `at`, and give its end. That of a broken one is the end of its line.
 
@@ -51,12 +51,12 @@ def read_tag(text: Text, at: int, spans: Ints) -> int:
     return close + (peek(text, close) == CLOSE_TAG)
 
 
-@subroutine("chess")
+@subroutine
 def looks_like_tag(text: Text, at: int) -> bool:
     return peek(text, at) == OPEN_TAG and is_in(text, skip(text, at + 1, SPACE), NAME)
 
 
-@subroutine("chess")
+@subroutine
 def repeats(text: Text, start: int, stop: int, at: int) -> bool:
     """Whether a tag that opens in `text[start:stop]` has the name of the later one at `at`."""
     length = skip(text, skip(text, at + 1, SPACE), NAME) - at

@@ -40,7 +40,7 @@ _ASCII = 128
 _MAY_PRECEDE = np.isin(np.arange(256), list(b"\xbf\xa0\xa6\x85"))
 
 
-@subroutine("chess", inline=False)
+@subroutine
 def read_move(board: Board, text: Text, at: int) -> tuple[int, int]:
     """The token of the word at `at`, and where the word ends.
 
@@ -63,7 +63,7 @@ def read_move(board: Board, text: Text, at: int) -> tuple[int, int]:
     return (ILLEGAL if stop > letters or is_part_of_move or is_lone_o else PROSE), stop
 
 
-@subroutine("chess")
+@subroutine
 def _castling(board: Board, text: Text, at: int) -> tuple[int, Squares, int, int]:
     """As `_squares`, for `O-O`, `0-0-0`, `OO` and the like."""
     count, after, ahead = 0, at, at
@@ -76,7 +76,7 @@ def _castling(board: Board, text: Text, at: int) -> tuple[int, Squares, int, int
     return _ANY_PIECE, board[KING] & ONE << home, home + (2 if count == 2 else -2), after
 
 
-@subroutine("chess")
+@subroutine
 def _coordinates(text: Text, at: int) -> tuple[int, int, int]:
     """A file and a rank, each -1 if it is left out, and where they end."""
     file = peek(text, at) - _FILE_A
@@ -85,7 +85,7 @@ def _coordinates(text: Text, at: int) -> tuple[int, int, int]:
     return (file, rank, at + 1) if 0 <= rank < 8 else (file, -1, at)
 
 
-@subroutine("chess")
+@subroutine
 def _squares(text: Text, at: int) -> tuple[int, Squares, int, int]:
     """The piece, the squares that it may come from, its target or else -1, and where all that ends."""
     piece, sources = _PIECES[text[at]], ALL
@@ -113,7 +113,7 @@ def _squares(text: Text, at: int) -> tuple[int, Squares, int, int]:
     return piece, sources, 8 * rank + file, after
 
 
-@subroutine("chess")
+@subroutine
 def _promotion(text: Text, at: int) -> tuple[int, int]:
     """The piece in `Q`, `=Q`, `/Q` or `(Q)`, and where that ends."""
     sign = peek(text, at)
@@ -123,7 +123,7 @@ def _promotion(text: Text, at: int) -> tuple[int, int]:
     return (piece, letter + 1 + enclosed) if piece else (_NO_PIECE, at)
 
 
-@subroutine("chess")
+@subroutine
 def _token(board: Board, piece: int, sources: Squares, target: int, promotion: int) -> int:
     """The one legal move that fits, or else `ILLEGAL`."""
     own = board[turn(board)]

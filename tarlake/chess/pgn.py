@@ -41,7 +41,7 @@ from tarlake.chess.scanning import (
     word_at,
 )
 from tarlake.chess.tags import NAMES
-from tarlake.kernels import kernel, subroutine
+from tarlake.kernels import borrowed, kernel, subroutine
 from tarlake.runs import Ints
 
 # What a stretch of text turned out to be.
@@ -94,7 +94,7 @@ def read_games(data: bytes, boundaries: Ints, max_ply: int, are_rows: bool = Fal
         yield Games(data, table[:count], tokens)
 
 
-@kernel("chess")
+@kernel
 def _read(
     data: Text,
     boundaries: Ints,
@@ -107,6 +107,10 @@ def _read(
     tokens: NDArray[np.uint16],
 ) -> tuple[int, int, int]:
     """Read until `table` or `tokens` is full. Give the count of games, and the section and place to go on."""
+    data = borrowed(data)
+    board = borrowed(board)
+    table = borrowed(table)
+    tokens = borrowed(tokens)
     count = used = 0
     while section < len(boundaries) - 1 and count < len(table) and used + max_ply < len(tokens):
         row, text = table[count], data[boundaries[section] : boundaries[section + 1]]
@@ -125,7 +129,7 @@ def _read(
     return count, section, at
 
 
-@subroutine("chess", inline=False)
+@subroutine
 def _read_header(text: Text, at: int, spans: Ints) -> tuple[int, bool]:
     """Give where the tags end, and whether there were any.
 
@@ -150,7 +154,7 @@ def _read_header(text: Text, at: int, spans: Ints) -> tuple[int, bool]:
     return at, first >= 0
 
 
-@subroutine("chess", inline=False)
+@subroutine
 def _read_moves(
     text: Text, at: int, has_tags: bool, board: Board, row: Ints, moves: NDArray[np.uint16]
 ) -> int:
@@ -200,7 +204,7 @@ def _read_moves(
     return at
 
 
-@subroutine("chess")
+@subroutine
 def _starts_game(text: Text, at: int, line_ends: int, plies: int, depth: int, marked: bool) -> bool:
     """Whether another game starts here, though this one has had no result.
 
@@ -213,7 +217,7 @@ def _starts_game(text: Text, at: int, line_ends: int, plies: int, depth: int, ma
     return is_first_number(text, at) or (line_ends > 1 and not marked)
 
 
-@subroutine("chess")
+@subroutine
 def _skip_comment(text: Text, at: int) -> tuple[int, bool]:
     """Give its end, and whether it was closed. Unless the next brace closes it, a game's start ends it."""
     while at < len(text):
@@ -227,7 +231,7 @@ def _skip_comment(text: Text, at: int) -> tuple[int, bool]:
     return at, False
 
 
-@subroutine("chess")
+@subroutine
 def _read_symbol(text: Text, at: int) -> tuple[int, int]:
     """As `read_move`, for a move's number, a NAG, a sign such as `+-`, or a null move."""
     if text[at] == DASH and word_at(text, at, 2) == _NULL:
@@ -238,7 +242,7 @@ def _read_symbol(text: Text, at: int) -> tuple[int, int]:
     return (NULL_MOVE if stop == at + 4 and word_at(text, at, 4) == _UCI_NULL else _NO_MOVE), stop
 
 
-@subroutine("chess")
+@subroutine
 def _make(board: Board, token: int, moves: NDArray[np.uint16], ply: int) -> int:
     """Play what `read_move` gave, and give the status that it calls for."""
     if token == ILLEGAL:

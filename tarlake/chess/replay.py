@@ -10,7 +10,7 @@ from tarlake.chess.board import START, Board, play, reset
 from tarlake.chess.rules import MOST_MOVES, add_legal_moves
 from tarlake.chess.vocabulary import FIRST_MOVE, FIRST_OUTCOME, PAD, SIZE, uci
 from tarlake.errors import InputError, whole_number
-from tarlake.kernels import kernel
+from tarlake.kernels import borrowed, kernel
 from tarlake.runs import Ints
 
 _USUAL_MOVES = 40  # a position has about 30
@@ -67,18 +67,20 @@ def advance(board: Board, token: int | None = None) -> list[int]:
     return list(out[: _advance(board, token, out)].tolist())
 
 
-@kernel("chess")
+@kernel
 def _advance(board: Board, token: int, out: Ints) -> int:
     if token != PAD:
         play(board, token)
     return add_legal_moves(board, 0, out, 0)
 
 
-@kernel("chess")
+@kernel
 def _replay(
     moves: Ints, lengths: Ints, seq_len: int, vocab_size: int, board: Board, out: Ints
 ) -> tuple[int, int, int, int]:
     """Gives the status, how much of `out` is filled, and the game and ply at which it stopped."""
+    board = borrowed(board)
+    out = borrowed(out)
     count = 0
     for game in range(len(lengths)):
         reset(board)

@@ -43,7 +43,7 @@ MOST_MOVES = 256  # no position that a game can reach has over 218
 _SHORT_GAP, _LONG_GAP = np.uint64(0b01100000), np.uint64(0b00001110)  # between king and rook, on rank 1
 
 
-@subroutine("chess")
+@subroutine
 def attackers(board: Board, square: int, occupied: Squares) -> Squares:
     """The opponent's pieces that attack a square, if just these squares block their way."""
     side = turn(board)
@@ -59,7 +59,7 @@ def attackers(board: Board, square: int, occupied: Squares) -> Squares:
     return found
 
 
-@subroutine("chess")
+@subroutine
 def is_safe(board: Board, source: int, target: int) -> bool:
     """Whether the mover's king is out of check after this move."""
     king, taken = lowest(board[KING] & board[turn(board)]), ONE << target
@@ -69,7 +69,7 @@ def is_safe(board: Board, source: int, target: int) -> bool:
     return not attackers(board, target if source == king else king, occupied) & ~taken
 
 
-@subroutine("chess", inline=False)
+@subroutine
 def castling_targets(board: Board, king: int) -> Squares:
     """Where the king may castle to, if it is safe there."""
     rooks, occupied = board[CASTLING] & board[turn(board)], board[WHITE] | board[BLACK]
@@ -83,7 +83,7 @@ def castling_targets(board: Board, king: int) -> Squares:
     return targets
 
 
-@subroutine("chess")
+@subroutine
 def reach(board: Board, piece: int, source: int) -> Squares:
     """Where a piece can go, but for castling and whether its king is then safe."""
     side, occupied = turn(board), board[WHITE] | board[BLACK]
@@ -105,7 +105,7 @@ def reach(board: Board, piece: int, source: int) -> Squares:
     return np.uint64(targets & open_to)
 
 
-@subroutine("chess")
+@subroutine
 def _constrained(board: Board) -> Squares:
     """A set with every piece that may have an unsafe move. Only their moves need to be tried out."""
     side, occupied = turn(board), board[WHITE] | board[BLACK]
@@ -122,7 +122,7 @@ def _constrained(board: Board) -> Squares:
     return pieces
 
 
-@subroutine("chess")
+@subroutine
 def _safe_targets(board: Board, source: int, targets: Squares) -> Squares:
     safe = NONE
     while targets:
@@ -131,7 +131,7 @@ def _safe_targets(board: Board, source: int, targets: Squares) -> Squares:
     return safe
 
 
-@subroutine("chess")
+@subroutine
 def add_legal_moves(board: Board, base: int, out: NDArray[np.int64], count: int) -> int:
     """Put `base` plus each legal move's token in `out`, from `count` on, and give the new count.
 

@@ -44,18 +44,18 @@ def packed(word: str) -> int:
 _WHITE_WINS_TEXT, _BLACK_WINS_TEXT, _DRAW_TEXT = map(packed, RESULTS[1:])
 
 
-@subroutine("chess")
+@subroutine
 def peek(text: Text, at: int) -> int:
     """The byte at `at`. Past the end there are only line ends."""
     return np.int64(text[np.uint64(at)]) if at < len(text) else LF  # type: ignore[return-value]
 
 
-@subroutine("chess")
+@subroutine
 def is_in(text: Text, at: int, classes: int) -> bool:
     return bool(CLASSES[peek(text, at)] & classes)
 
 
-@subroutine("chess")
+@subroutine
 def word_at(text: Text, at: int, length: int) -> int:
     word = 0
     for place in range(length):
@@ -63,7 +63,7 @@ def word_at(text: Text, at: int, length: int) -> int:
     return word
 
 
-@subroutine("chess")
+@subroutine
 def skip(text: Text, at: int, classes: int) -> int:
     """The place of the first byte that is in none of these classes."""
     while is_in(text, at, classes):
@@ -71,7 +71,7 @@ def skip(text: Text, at: int, classes: int) -> int:
     return at
 
 
-@subroutine("chess")
+@subroutine
 def find(text: Text, at: int, one: int, other: int) -> int:
     """The place of the first of two bytes, or else the end."""
     ones, others = np.uint64(one) * _LOW_BITS, np.uint64(other) * _LOW_BITS
@@ -90,7 +90,7 @@ def find(text: Text, at: int, one: int, other: int) -> int:
     return at
 
 
-@subroutine("chess")
+@subroutine
 def result_at(text: Text, at: int) -> int:
     """The place in `RESULTS` of the one that is written here, or else `NO_RESULT`."""
     word = word_at(text, at, 3)
@@ -103,7 +103,7 @@ def result_at(text: Text, at: int) -> int:
     return _UNKNOWN if word & 0xFF == STAR else NO_RESULT
 
 
-@subroutine("chess")
+@subroutine
 def is_tag(text: Text, at: int) -> bool:
     """Whether `[Name "` is written here. A command in a comment, such as `[%clk 0:01:00]`, is no tag."""
     if peek(text, at) != OPEN_TAG:
@@ -113,7 +113,7 @@ def is_tag(text: Text, at: int) -> bool:
     return after > name and peek(text, skip(text, after, SPACE)) == QUOTE
 
 
-@subroutine("chess")
+@subroutine
 def is_first_number(text: Text, at: int) -> bool:
     """Whether `1.` is written here, and not `1...` or `1. ...` before a move of Black's."""
     if peek(text, at) != ONE_DIGIT or peek(text, at + 1) != DOT:

@@ -28,7 +28,7 @@ from tarlake.chess.scanning import (
     result_at,
     skip,
 )
-from tarlake.kernels import kernel, subroutine
+from tarlake.kernels import borrowed, kernel, subroutine
 from tarlake.runs import Ints
 
 LOOKAHEAD = 4096  # a start is certain once this many bytes follow it
@@ -48,9 +48,10 @@ def boundaries(data: bytes) -> Ints:
     return np.concatenate([[0], starts[:count], [len(data)]])
 
 
-@kernel("chess")
+@kernel
 def _find_starts(text: Text, starts: Ints) -> int:
     """Fill `starts` as far as it goes, and give how many there are."""
+    text = borrowed(text)
     at, count, previous = 0, 0, _TAG
     while at < len(text):
         at = skip(text, at, SPACE)
@@ -67,13 +68,13 @@ def _find_starts(text: Text, starts: Ints) -> int:
     return count
 
 
-@subroutine("chess")
+@subroutine
 def _is_quoted(text: Text) -> bool:
     """Whether a comment closes in this text, with none opening before."""
     return peek(text, find(text, 0, OPEN_COMMENT, CLOSE_COMMENT)) == CLOSE_COMMENT
 
 
-@subroutine("chess")
+@subroutine
 def _kind_of_line(text: Text, at: int, stop: int) -> int:
     while is_in(text, stop - 1, SPACE):
         stop -= 1

@@ -18,7 +18,8 @@ NAMES = (
     "FEN",
 )
 
-_REMEMBERED_VALUES, _REMEMBERED_BYTES = 10_000, 100
+_REMEMBERED_BYTES = 100
+_remembering = functools.cache(functools.lru_cache(maxsize=10_000))
 _STANDARD = {"", "standard", "chess", "classical", "normal", "from position", "fromposition"}
 _START = re.compile(r"rnbqkbnr/p{8}/8/8/8/8/P{8}/RNBQKBNR\s+w\s+(KQkq|HAha|AHah)(\s+-(\s.*)?)?")
 _RATING = re.compile(r"[0-9]{1,9}(?=(\.0*)?\Z)")  # a table with gaps may hold ratings as floats
@@ -50,22 +51,8 @@ def is_setup(value: bytes) -> bool:
     return fen is not None and not _START.fullmatch(fen)
 
 
-class _Memo(dict[bytes, Any]):
-    def __init__(self, meaning: Callable[[bytes], Any]) -> None:
-        self._meaning = meaning
-
-    def __missing__(self, value: bytes) -> Any:
-        found = self._meaning(value)
-        if len(self) >= _REMEMBERED_VALUES:
-            self.clear()
-        if len(value) <= _REMEMBERED_BYTES:
-            self[value] = found
-        return found
-
-
-_memo_of = functools.cache(_Memo)
-
-
 def each(meaning: Callable[[bytes], Any], values: list[bytes]) -> list[Any]:
     """The meaning of every value. Few are distinct, so most are just looked up."""
-    return list(map(_memo_of(meaning).__getitem__, values))
+    if max(map(len, values), default=0) <= _REMEMBERED_BYTES:
+        meaning = _remembering(meaning)
+    return list(map(meaning, values))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.kernels import kernel, subroutine
+from tarlake.kernels import borrowed, kernel, subroutine
 
 Array: TypeAlias = NDArray[Any]
 
@@ -44,12 +44,12 @@ class Work(NamedTuple):
         return cls(*(np.empty(size, np.int32) for size in sizes))
 
 
-@subroutine("robot")
+@subroutine
 def _pair(first: int, second: int) -> Any:
     return np.int64(first) << 32 | second
 
 
-@subroutine("robot")
+@subroutine
 def _slot(tables: Tables, left: int, right: int) -> Any:
     """Where this pair's rank is, or else the free slot where it would be."""
     pair, mask = _pair(left, right), _u(len(tables.slots) - 1)
@@ -59,7 +59,7 @@ def _slot(tables: Tables, left: int, right: int) -> Any:
     return slot
 
 
-@kernel("robot")
+@kernel
 def fill_slots(tables: Tables) -> None:
     tables.slots.fill(NONE)
     for rank in range(len(tables.merges)):
@@ -68,7 +68,7 @@ def fill_slots(tables: Tables) -> None:
         tables.slots[slot, 0], tables.slots[slot, 1] = _pair(left, right), rank
 
 
-@subroutine("robot")
+@subroutine
 def _word_end(row: Array, classes: Array, start: int) -> int:
     size = len(row)
     if row[start] == _APOSTROPHE:
@@ -84,12 +84,12 @@ def _word_end(row: Array, classes: Array, start: int) -> int:
     return end - 1 if leaves_one_space else end
 
 
-@subroutine("robot")
+@subroutine
 def _utf8_size(code: int) -> int:
     return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
 
 
-@subroutine("robot")
+@subroutine
 def _utf8_byte(code: int, size: int, place: int) -> int:
     bits = code >> (6 * (size - 1 - place))
     if size == 1:
@@ -97,7 +97,7 @@ def _utf8_byte(code: int, size: int, place: int) -> int:
     return 0x80 | (bits & 0x3F) if place else (0xFF00 >> size) & 0xFF | bits
 
 
-@subroutine("robot")
+@subroutine
 def _spell(row: Array, classes: Array, tables: Tables, work: Work) -> tuple[int, int]:
     """Lay out the row's bytes, linked within words. Gives their count, and the code points that lost one."""
     count = lost = start = 0
@@ -120,7 +120,7 @@ def _spell(row: Array, classes: Array, tables: Tables, work: Work) -> tuple[int,
     return count, lost
 
 
-@subroutine("robot")
+@subroutine
 def _enqueue(tables: Tables, work: Work, place: int, left: int, right: int, entries: int) -> int:
     """Queue the pair that starts at `place`, if it merges. Gives the entries now in use."""
     rank = tables.slots[_slot(tables, left, right), 1]
@@ -132,13 +132,13 @@ def _enqueue(tables: Tables, work: Work, place: int, left: int, right: int, entr
     return entries + 1
 
 
-@subroutine("robot")
+@subroutine
 def _is_pair(work: Work, place: int, left: int, right: int) -> bool:
     after = work.after[_u(place)]
     return bool(work.symbols[_u(place)] == left and after != NONE and work.symbols[_u(after)] == right)
 
 
-@subroutine("robot")
+@subroutine
 def _merge(tables: Tables, work: Work, count: int) -> None:
     """One pass over the ranks does it, with no heap: a merge only makes pairs of later ranks."""
     symbols, entries = work.symbols, len(tables.merges)
@@ -165,11 +165,23 @@ def _merge(tables: Tables, work: Work, count: int) -> None:
                     entries = _enqueue(tables, work, place, token, symbols[_u(after)], entries)
 
 
-@kernel("robot")
+@kernel
 def encode_rows(
     rows: Array, classes: Array, tables: Tables, work: Work, tokens: Array, lengths: Array, lost: Array
 ) -> None:
     """Write each row's first tokens, as many as fit, its whole count of tokens, and its lost code points."""
+    rows = borrowed(rows)
+    classes = borrowed(classes)
+    tables = Tables(borrowed(tables.byte_ids), borrowed(tables.merges), borrowed(tables.slots))
+    symbols, before, after, places, following, lasts = work
+    work = Work(
+        borrowed(symbols),
+        borrowed(before),
+        borrowed(after),
+        borrowed(places),
+        borrowed(following),
+        borrowed(lasts),
+    )
     for number in range(len(rows)):
         count, lost[number] = _spell(rows[number], classes, tables, work)
         _merge(tables, work, count)

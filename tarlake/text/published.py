@@ -91,9 +91,10 @@ def _tiktoken(name: str) -> Tokenizer:
             f"tiktoken cannot download the tables of {name!r} ({_reason(error)}). Set TIKTOKEN_CACHE_DIR to "
             "a copy of its cache from a machine that can, or use --tokenizer gpt2 or hf:NAME-OR-FOLDER."
         ) from error
-    # These are the attributes that tiktoken's manual gives for deriving one encoding from another.
-    end_of_text = encoding._special_tokens.get(END_OF_TEXT)
-    return BytePairTokenizer(encoding._pat_str, encoding._mergeable_ranks, end_of_text)
+    ranks = {token: encoding.encode_single_token(token) for token in encoding.token_byte_values()}
+    end_of_text = encoding.eot_token if END_OF_TEXT in encoding.special_tokens_set else None
+    # The pattern has no public name. tiktoken's manual gives this one for deriving an encoding from another.
+    return BytePairTokenizer(encoding._pat_str, ranks, end_of_text)
 
 
 def _transformers(place: str) -> Tokenizer:
