@@ -12,6 +12,7 @@ from tarlake.workers import each
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import sound_files
 from tarlake.writers.inputs.array_files import StoredArray
+from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sound_files import Header
 from tarlake.writers.inputs.sources import Location, Locations
 from tarlake.writers.media import clips, encoders
@@ -129,7 +130,7 @@ def _convert_waveform(rate: int | None, channels: int, sound: _Sound, output: Ou
         return
     rate = rate or sound.header.rate
     blocks = sound_files.samples(sound.source, rate, channels == 1)
-    pieces = sound_files.regrouped(blocks, clips.RECORD_BYTES // (channels * _SAMPLE_BYTES))
+    pieces = regrouped(blocks, clips.RECORD_BYTES // (channels * _SAMPLE_BYTES))
     sound.write(output, WAVEFORM, pieces, sound.meta(rate))
 
 
@@ -139,7 +140,7 @@ def _convert_features(name: str, device: str, sound: _Sound, output: Output) -> 
         output.skip("no_samples")
         return
     count = -(-length // encoder.longest)  # of pieces alike, so that the last is not a scrap
-    pieces = sound_files.regrouped(sound_files.samples(sound.source, encoder.rate, True), -(-length // count))
+    pieces = regrouped(sound_files.samples(sound.source, encoder.rate, True), -(-length // count))
     features = (encoder.encode(piece, sound.source) for piece in pieces)
     if len(first := next(features)):
         sound.write(output, FEATURES, chain([first], features), sound.meta(encoder.rate))

@@ -1,6 +1,5 @@
 """Loose files as records: those with the same stem are one record, as in a WebDataset tar."""
 
-import codecs as encodings
 import io
 import os
 import posixpath
@@ -21,6 +20,7 @@ from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers import lifting
 from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.inputs import decoding
 from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.units import Output
 
@@ -28,11 +28,6 @@ MAX_FIELDS = 256
 
 _UNIT_BYTES = 8 << 20  # a unit's files are fetched together
 _DERIVED_KEY_CHARACTERS = 100
-_BY_MARK = {
-    encodings.BOM_UTF8: "utf-8-sig",
-    encodings.BOM_UTF16_LE: "utf-16",
-    encodings.BOM_UTF16_BE: "utf-16",
-}
 
 
 @dataclass(frozen=True)
@@ -174,9 +169,7 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{file.name} has bad gzip data ({error})") from None
     if codecs.codec_of(label, False) in (codec_names.TEXT, codec_names.INT):
-        for mark, encoding in _BY_MARK.items():
-            if data.startswith(mark):
-                return data.decode(encoding).encode()
+        return data.decode(decoding.encoding_of(data, None)).removeprefix("\ufeff").encode()
     return data
 
 

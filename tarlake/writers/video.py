@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError, whole_number
+from tarlake.errors import InputError
 from tarlake.workers import each
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import video_files
@@ -24,7 +23,8 @@ from tarlake.writers.units import Output
 
 FIELD = "frames"
 
-_MOST_CHANNELS, _MOST_SIDE, _MOST_FPS = 4, 16_384, 1000
+_MOST_CHANNELS = 4
+_MOST_FPS = 1000
 _USUAL_FPS = 25
 
 
@@ -53,7 +53,7 @@ def write_video(
         fps: For video files, the frames a second to keep. Frames are dropped or repeated, never blended.
         gray: For video files, store `[T, H, W]` instead of RGB.
     """
-    look = Look(_checked_size(size), _checked_fps(fps), bool(gray))
+    look = Look(video_files.checked_size(size), _checked_fps(fps), bool(gray))
     job = Conversion(url, **settings)
     if clips.find(job, sources, video_files.SUFFIXES):
         clips.refuse(job.sources[0], "an array is stored as it is", size=size, fps=fps, gray=gray)
@@ -107,21 +107,6 @@ def _common_size(job: Conversion, headers: list[Header]) -> tuple[int, int]:
 
 def _spelled(shape: Sequence[int]) -> str:
     return f"{shape[0]}x{shape[1]}"
-
-
-def _checked_size(size: Any) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    sides = size
-    if isinstance(size, str):
-        match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?\s*", size)
-        sides = match and (int(match[1]), int(match[2] or match[1]))
-    elif not isinstance(size, Sequence):
-        sides = size, size
-    if not sides or len(sides) != 2:
-        raise InputError(f"The size {size!r} is not a height and a width. Write it like 144x192, or 64.")
-    height, width = (whole_number("Each side of size", side, 1, _MOST_SIDE) for side in sides)
-    return height, width
 
 
 def _checked_fps(fps: Any) -> float | None:

@@ -239,7 +239,7 @@ def test_an_append_gives_new_keys(write, tmp_path):
             "in which no game starts, after game 3",
         ),
         (lambda: zstandard.compress(GAME.encode() * 20_000)[:-9], "ends in the middle of its zstd data"),
-        (lambda: b"PAR1" + bytes(100), "cut or damaged Parquet"),
+        (lambda: b"PAR1" + bytes(100), "cut, damaged or not Parquet"),
         (lambda: {"moves": ["e4"], "result": ["1-0"]}, "needs the columns 'pgn' and 'result', or 'movetext'"),
         (lambda: {"pgn": ["e4"]}, "but has 'pgn'"),
         (lambda: {"pgn": [["e4"]], "result": ["1-0"]}, "in 'pgn'. Make it text"),

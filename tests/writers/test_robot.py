@@ -283,7 +283,7 @@ def cut(path):
         (lambda source: lerobot.film(video_path(source, 0), 11), [], "11 frames for an episode of 12 rows"),
         (str, ["--camera", "side"], CAMERA),
         (str, ["--camera", "top", "--no-video"], "one of them"),
-        (str, ["--size", "224"], "224x224"),
+        (str, ["--size", "224x"], "144x192"),
         (str, ["--drop", "nothing"], "--drop names 'nothing'"),
     ],
 )

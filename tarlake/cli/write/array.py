@@ -27,11 +27,4 @@ def array(
     """Store each slice of .npy or .npz files as a record."""
     from tarlake.writers.array import write_array
 
-    return partial(
-        write_array,
-        sources,
-        dataset,
-        field=field,
-        sample_axis=sample_axis,
-        timed=timed,
-    )
+    return partial(write_array, sources, dataset, field=field, sample_axis=sample_axis, timed=timed)

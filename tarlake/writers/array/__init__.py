@@ -60,7 +60,7 @@ def _choose(wanted: list[str], source: Source, arrays: Mapping[str, StoredArray]
 
 
 def _timed(file: slicing.Slices) -> list[str]:
-    labels = [f"{part.field}.npy" for part in file.parts if part.shape]
+    labels = [f"{one.field}.npy" for one in file.sliced if one.shape]
     if not labels:
         raise InputError(
             f"The slices of {file.source} are single values, with no axis for time. Drop --timed."

@@ -90,7 +90,7 @@ def _gather(file: IO[bytes], offset: int, rows: int, stride: int, width: int) ->
     data = np.empty((rows, width), np.uint8)
     step = max(1, CHUNK_BYTES // stride)
     for first in range(0, rows, step):
-        part = data[first : first + step]
-        mapped = np.memmap(file, np.uint8, "r", offset + first * stride, (len(part) - 1) * stride + width)
-        part[:] = np.ndarray(part.shape, np.uint8, mapped, strides=(stride, 1))
+        target = data[first : first + step]
+        mapped = np.memmap(file, np.uint8, "r", offset + first * stride, (len(target) - 1) * stride + width)
+        target[:] = np.ndarray(target.shape, np.uint8, mapped, strides=(stride, 1))
     return data

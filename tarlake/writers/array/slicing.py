@@ -27,7 +27,7 @@ _PAGE = 4096
 _REMOTE_RANGE = 16 << 20  # opening a remote file fetches 8 MB for its header
 
 
-class Part(NamedTuple):
+class SlicedArray(NamedTuple):
     """The `field` that one `array` of a file becomes. `shape` is a slice's."""
 
     field: str
@@ -44,11 +44,11 @@ class Part(NamedTuple):
 class Slices:
     """The slices `wanted` of a file, whose slice 0 is the dataset's record number `first`.
 
-    `data` has their values, part after part, if the file cannot be entered in the middle.
+    `data` has their values, array after array, if the file cannot be entered in the middle.
     """
 
     source: Source
-    parts: tuple[Part, ...]
+    sliced: tuple[SlicedArray, ...]
     axis: int
     first: int
     wanted: range
@@ -56,11 +56,11 @@ class Slices:
 
     @property
     def work(self) -> int:
-        return len(self.wanted) * sum(part.size for part in self.parts)
+        return len(self.wanted) * sum(one.size for one in self.sliced)
 
     @property
     def size(self) -> int:
-        return self.work + len(self.wanted) * len(self.parts) * MEMBER_BYTES
+        return self.work + len(self.wanted) * len(self.sliced) * MEMBER_BYTES
 
 
 def checked_axis(sample_axis: int | None) -> int:
@@ -74,13 +74,13 @@ def survey(job: Conversion, axis: int, choose: Choose) -> list[Slices]:
         with open_arrays(source) as arrays:
             names = choose(source, arrays)
         count = _count(source, {name: arrays[name] for name in names.values()}, axis)
-        parts = tuple(
-            Part(field, name, arrays[name].dtype, slice_shape(arrays[name], axis))
+        sliced = tuple(
+            SlicedArray(field, name, arrays[name].dtype, slice_shape(arrays[name], axis))
             for field, name in names.items()
         )
         if left_out := len(arrays) - len(names):
             job.skipped["other_array"] += left_out
-        files.append(Slices(source, parts, axis, first, range(count)))
+        files.append(Slices(source, sliced, axis, first, range(count)))
         first += count
     job.total = sum(file.work for file in files)
     return files
@@ -98,11 +98,11 @@ def warn_if_time_major(files: list[Slices], looks_so: Callable[[tuple[int, ...]]
     """
     file = max(files, key=lambda file: len(file.wanted))
     count = len(file.wanted)
-    for part in file.parts:
-        if part.shape and part.shape[0] > count and looks_so(part.shape):
+    for one in file.sliced:
+        if one.shape and one.shape[0] > count and looks_so(one.shape):
             log.warning(
-                f"{file.source} has the shape {[count, *part.shape]}, and is read as {count:,} samples of "
-                f"{list(part.shape)}. If time comes first, as in Moving MNIST, write it with "
+                f"{file.source} has the shape {[count, *one.shape]}, and is read as {count:,} samples of "
+                f"{list(one.shape)}. If time comes first, as in Moving MNIST, write it with "
                 "--sample-axis 1. If this is right, --sample-axis 0 says so."
             )
             return
@@ -113,7 +113,7 @@ def units(files: list[Slices], shard_size: int) -> Iterator[Slices]:
     for file in files:
         length = max(1, min(slices.CHUNK_BYTES, shard_size // 8) * len(file.wanted) // file.size)
         with open_arrays(file.source) as arrays:
-            chosen = [arrays[part.array] for part in file.parts]
+            chosen = [arrays[one.array] for one in file.sliced]
             if all(_can_enter(array, file.axis, length) for array in chosen):
                 for first in file.wanted[::length]:
                     yield replace(file, wanted=file.wanted[first : first + length])
@@ -122,12 +122,12 @@ def units(files: list[Slices], shard_size: int) -> Iterator[Slices]:
 
 
 def convert(unit: Slices, output: Output) -> None:
-    labels, meta = [f"{part.field}.npy" for part in unit.parts], {"source": unit.source.name}
-    columns = _unpacked(unit) if unit.data else _read(unit)
+    labels, meta = [f"{one.field}.npy" for one in unit.sliced], {"source": unit.source.name}
+    chunks = _unpacked(unit) if unit.data else _read(unit)
     try:
         for at, number in enumerate(unit.wanted):
             # With the ellipsis a single value stays an array, so text keeps the width of its dtype.
-            record = {label: values[at, ...] for label, values in zip(labels, columns)}
+            record = {label: values[at, ...] for label, values in zip(labels, chunks)}
             output.write(f"{unit.first + number:09d}", record, meta)
     except InputError as error:
         raise InputError(f"{unit.source} does not fit the dataset. {error}") from None
@@ -157,23 +157,23 @@ def _carrying(file: Slices, arrays: list[StoredArray], length: int) -> Iterator[
     step = length * max(1, slices.CHUNK_BYTES * len(file.wanted) // (file.work * length))
     readers = [slices.chunks(array, file.axis, file.wanted, step) for array in arrays]
     for first in file.wanted[::step]:
-        columns = [next(reader) for reader in readers]
-        for at in range(0, len(columns[0]), length):
-            data = b"".join(values[at : at + length].tobytes() for values in columns)
+        chunks = [next(reader) for reader in readers]
+        for at in range(0, len(chunks[0]), length):
+            data = b"".join(values[at : at + length].tobytes() for values in chunks)
             yield replace(file, wanted=file.wanted[first + at : first + at + length], data=data)
 
 
 def _unpacked(unit: Slices) -> list[NDArray[Any]]:
-    columns: list[NDArray[Any]] = []
-    for part in unit.parts:
-        offset = sum(values.nbytes for values in columns)
-        columns.append(np.ndarray((len(unit.wanted), *part.shape), part.dtype, unit.data, offset))
-    return columns
+    chunks: list[NDArray[Any]] = []
+    for one in unit.sliced:
+        offset = sum(values.nbytes for values in chunks)
+        chunks.append(np.ndarray((len(unit.wanted), *one.shape), one.dtype, unit.data, offset))
+    return chunks
 
 
 def _read(unit: Slices) -> list[NDArray[Any]]:
     with open_arrays(unit.source) as arrays:
         return [
-            next(slices.chunks(arrays[part.array], unit.axis, unit.wanted, len(unit.wanted)))
-            for part in unit.parts
+            next(slices.chunks(arrays[one.array], unit.axis, unit.wanted, len(unit.wanted)))
+            for one in unit.sliced
         ]

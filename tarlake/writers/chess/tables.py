@@ -1,24 +1,22 @@
 """A Parquet file with a game in each row, as units of whole row groups."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tarlake.chess.tags import NAMES
 from tarlake.errors import InputError, listing
 from tarlake.runs import boundaries
 from tarlake.writers.chess.records import RECORD_BYTES, Passage
+from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.sources import Source
 
 _MOVES = "movetext"
 _TAGS = {name.lower(): name for name in NAMES} | {"pgn": _MOVES, "movetext": _MOVES}
 _BATCH_ROWS = 1024
-_PAGE_BUFFER = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,9 +34,10 @@ class TableUnit:
         return self.count * RECORD_BYTES
 
     def passages(self) -> Iterator[Passage]:
-        with _opened(self.source) as (file, columns):
-            first, names = self.first, list(columns.values())
-            for batch in file.iter_batches(_BATCH_ROWS, self.groups, names, use_threads=False):
+        with parquet_files.opened(self.source) as file:
+            columns = _columns(self.source, file.schema_arrow)
+            first = self.first
+            for batch in file.iter_batches(_BATCH_ROWS, self.groups, [*columns.values()], use_threads=False):
                 values = {tag: _as_bytes(batch.column(name)) for tag, name in columns.items()}
                 rows = values.pop(_MOVES)
                 lengths = np.fromiter(map(len, rows), np.int64, len(rows))
@@ -52,13 +51,13 @@ def is_table(source: Source) -> bool:
 
 def check(source: Source) -> None:
     """Refuse a file that is cut or lacks the columns."""
-    with _opened(source):
-        pass
+    with parquet_files.opened(source) as file:
+        _columns(source, file.schema_arrow)
 
 
 def units(source: Source, first: int, most: int) -> Iterator[TableUnit]:
     """Units of up to `most` rows, or of one row group that has more."""
-    with _opened(source) as (file, _):
+    with parquet_files.opened(source) as file:
         rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
     start, count, share = 0, 0, source.size / max(sum(rows), 1)
     for group, size in enumerate(rows, 1):
@@ -68,23 +67,8 @@ def units(source: Source, first: int, most: int) -> Iterator[TableUnit]:
             start, first, count = group, first + count, 0
 
 
-@contextmanager
-def _opened(source: Source) -> Iterator[tuple[Any, dict[str, str]]]:
-    """The file, and the column of each tag that it has."""
-    with source.open() as stored:
-        try:
-            file = pq.ParquetFile(
-                stored, pre_buffer=False, buffer_size=_PAGE_BUFFER, page_checksum_verification=True
-            )
-            yield file, _columns(source, file.schema_arrow)
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"{source} is cut or damaged Parquet ({str(error).strip().rstrip('.')}). Download it again."
-            ) from None
-
-
 def _columns(source: Source, schema: Any) -> dict[str, str]:
-    """`WhiteElo` and `white_elo` are the same."""
+    """The column of each tag that the file has. `WhiteElo` and `white_elo` are the same."""
     fields = {_TAGS.get(field.name.lower().replace("_", "")): field for field in reversed(list(schema))}
     if _MOVES not in fields or "Result" not in fields:
         raise InputError(
@@ -92,9 +76,8 @@ def _columns(source: Source, schema: Any) -> dict[str, str]:
             f"{listing(schema.names)}. Rename its columns."
         )
     for tag, field in fields.items():
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        is_text = str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary", "null")
-        if tag and not is_text and (tag in (_MOVES, "Result") or pa.types.is_nested(kind)):
+        is_text = parquet_files.is_text(field.type, also=("binary", "null"))
+        if tag and not is_text and (tag in (_MOVES, "Result") or pa.types.is_nested(field.type)):
             raise InputError(
                 f"{source} has {field.type} in {field.name!r}. Make it text as in PGN, such as '1. e4 e5' "
                 "for moves and '1-0' for a result."

@@ -60,14 +60,14 @@ class StoredArray:
 def open_arrays(source: Source) -> Iterator[dict[str, StoredArray]]:
     """The arrays by name, in the file's order. That of an `.npy` has the name ''."""
     with ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(source.open())
+        file: Any = stack.enter_context(source.open())
         plain: Source | None = source
         size = source.size
-        if compression.compression_of(_head(file)):
+        if compression.compression_of(file.peek()):
             file, plain = stack.enter_context(spooled(compression.blocks(source))), None
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
-        if not _head(file).startswith(_ZIP):
+        if not file.peek().startswith(_ZIP):
             yield {"": _array(str(source), file, plain, size)}
             return
         with _unzipping(str(source)):
@@ -93,12 +93,6 @@ def spooled(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
             file.flush()
             file.seek(0)
         yield file
-
-
-def _head(file: IO[bytes]) -> bytes:
-    head = file.read(16)
-    file.seek(0)
-    return head
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError, TarlakeError
 from tarlake.extras import require
 from tarlake.writers.inputs.containers import check_whole
+from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sources import Source
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
@@ -75,21 +76,6 @@ def samples(source: Source, rate: int, mono: bool) -> Iterator[Samples]:
         if mono:
             blocks = (block.mean(axis=1) for block in blocks)
         yield from blocks if rate == sound.samplerate else _resampled(blocks, sound.samplerate, rate)
-
-
-def regrouped(blocks: Iterable[Samples], length: int) -> Iterator[Samples]:
-    """The same rows, in blocks of `length` and then the rest."""
-    held: list[Samples] = []
-    count = 0
-    for block in blocks:
-        while len(block):
-            held.append(block[: length - count])
-            block, count = block[length - count :], count + len(held[-1])
-            if count == length:
-                yield np.concatenate(held)
-                held, count = [], 0
-    if held:
-        yield np.concatenate(held)
 
 
 @contextmanager

@@ -52,6 +52,14 @@ class Source:
             self.store.request("read", "", lambda files, name: files.info(name))
         )
 
+    def read(self, start: int, stop: int) -> bytes:
+        """The stored bytes in this range, or up to the end."""
+        stop = min(stop, self.size)
+        data = self.store.read_range("", start, stop)
+        if len(data) < stop - start:
+            raise InputError(f"{self} became shorter while it was read. Write again once it is whole.")
+        return data
+
     def open(self, on_read: Callable[[int], None] = lambda size: None) -> io.BufferedReader:
         """The file as stored, seekable. `on_read` is told the size of each read from the store."""
         return io.BufferedReader(
@@ -79,13 +87,7 @@ class _Ranges(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        start = self._position
-        stop = min(start + min(len(buffer), _REMOTE_BUFFER), self._source.size)
-        data = self._source.store.read_range("", start, stop)
-        if len(data) < stop - start:
-            raise InputError(
-                f"{self._source} became shorter while it was read. Write again once it is whole."
-            )
+        data = self._source.read(self._position, self._position + min(len(buffer), _REMOTE_BUFFER))
         buffer[: len(data)] = data
         self._position += len(data)
         self._on_read(len(data))

@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tarlake.errors import InputError, listing
+from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.sources import Source
 
 MAX_LINE = 128 << 20  # characters; a line is parsed whole
 
 _BATCH_ROWS = 64
-_PAGE_BUFFER = 1 << 20
 _JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 _ONE_A_LINE = "JSON Lines has one whole object on each line"
 
@@ -33,7 +31,8 @@ def json_lines(
 
 def row_groups(source: Source, column: str) -> list[int]:
     """About the bytes of text in each row group."""
-    with _opened(source, column, lambda size: None, lambda: 0) as file:
+    with parquet_files.opened(source) as file:
+        _check_column(source, file.schema_arrow, column)
         at = file.reader.column_name_idx(column)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         return [group.column(at).total_uncompressed_size for group in groups]
@@ -43,38 +42,18 @@ def parquet(
     source: Source, column: str, groups: slice, on_read: Callable[[int], None]
 ) -> Iterator[tuple[int, str | None]]:
     """Each row's number in the file, from 1, and its value."""
-    number = 0
-    with _opened(source, column, on_read, lambda: number) as file:
+    with parquet_files.opened(source, on_read) as file:
+        _check_column(source, file.schema_arrow, column)
         wanted = range(file.num_row_groups)[groups]
         number = sum(file.metadata.row_group(group).num_rows for group in range(wanted.start))
-        for batch in file.iter_batches(_BATCH_ROWS, wanted, [column], use_threads=False):
-            for value in batch.column(column).to_pylist():
-                text = value.decode() if isinstance(value, bytes) else value
-                number += 1
-                yield number, text
-
-
-@contextmanager
-def _opened(
-    source: Source, column: str, on_read: Callable[[int], None], rows_done: Callable[[], int]
-) -> Iterator[pq.ParquetFile]:
-    with source.open(on_read) as stored:
         try:
-            file = pq.ParquetFile(
-                stored, pre_buffer=False, buffer_size=_PAGE_BUFFER, page_checksum_verification=True
-            )
-            _check_column(source, file.schema_arrow, column)
-            yield file
+            for batch in file.iter_batches(_BATCH_ROWS, wanted, [column], use_threads=False):
+                for value in batch.column(column).to_pylist():
+                    yield number + 1, value.decode() if isinstance(value, bytes) else value
+                    number += 1
         except UnicodeDecodeError:
             raise InputError(
-                f"{source} has bytes that are not UTF-8 in {column!r}, after row {rows_done():,}. "
-                "Check --column."
-            ) from None
-        except (pa.ArrowException, OSError) as error:
-            place = f" after row {rows_done():,}" if rows_done() else ""
-            raise InputError(
-                f"{source} is cut, damaged{place} or not Parquet ({str(error).strip().rstrip('.')}). "
-                "Download it again."
+                f"{source} has bytes that are not UTF-8 in {column!r}, after row {number:,}. Check --column."
             ) from None
 
 
@@ -82,8 +61,7 @@ def _check_column(source: Source, schema: pa.Schema, column: str) -> None:
     if schema.names.count(column) != 1:
         raise InputError(f"{source} {_lacks(column, schema.names)}.")
     kind = schema.field(column).type
-    values = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if str(values).removeprefix("large_").removesuffix("_view") not in ("string", "binary", "null"):
+    if not parquet_files.is_text(kind, also=("binary", "null")):
         raise InputError(f"{source} has {kind} in {column!r}, not text. Choose another with --column.")
 
 

@@ -1,7 +1,8 @@
 """The frames of a video file, decoded by PyAV: upright, and at any size and rate. Needs the `video` extra."""
 
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, whole_number
 from tarlake.extras import require
 from tarlake.writers.inputs.containers import check_whole
 from tarlake.writers.inputs.sources import Source
@@ -17,6 +18,7 @@ from tarlake.writers.inputs.sources import Source
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".ogv", ".mpg", ".mpeg", ".wmv", ".flv")
 
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, in 65,536ths
+_MOST_SIDE = 16_384
 _SLACK = 0.001  # seconds: Matroska rounds times to this
 # A playlist would have FFmpeg open whatever files and URLs it names.
 _OPTIONS = {"protocol_whitelist": "none"}
@@ -39,11 +41,26 @@ class Look:
     gray: bool
 
 
+def checked_size(size: Any) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    sides = size
+    if isinstance(size, str):
+        match = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX×,]\s*(\d{1,9}))?\s*", size)
+        sides = match and (int(match[1]), int(match[2] or match[1]))
+    elif not isinstance(size, Sequence):
+        sides = size, size
+    if not sides or len(sides) != 2:
+        raise InputError(f"The size {size!r} is not a height and a width. Write it like 144x192, or 64.")
+    height, width = (whole_number("Each side of size", side, 1, _MOST_SIDE) for side in sides)
+    return height, width
+
+
 def header(source: Source) -> Header:
     """Raises if the file is cut, or its first frame cannot be decoded."""
     with source.open() as file:
         check_whole(source, file)
-    with _opened(source) as (container, stream):
+    with opened(source) as (container, stream):
         frame = next(container.decode(stream), None)
         if frame is None:
             raise InputError(f"{source} has no frame. Copy it again, or leave it out.")
@@ -60,9 +77,9 @@ def frames(
 
     With `look.fps`, frame `n` is the one on show `n / fps` seconds after the first.
     """
-    with _opened(source) as (container, stream):
+    with opened(source) as (container, stream):
         stream.thread_type, stream.thread_count = "AUTO", threads
-        reformatter = _av().video.reformatter.VideoReformatter()  # one for all frames keeps its tables
+        reformatter = require("av.video.reformatter", "video", "Video").VideoReformatter()  # it keeps tables
         given = 0
         for frame, end in _timed(source, container, stream):
             repeats = 1 if look.fps is None else max(math.ceil((end - _SLACK) * look.fps), 1) - given
@@ -74,24 +91,28 @@ def frames(
             yield from (picture for _ in range(repeats))
 
 
-def _av() -> Any:
-    return require("av", "video", "Reading video files")
-
-
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
-    av = _av()
+def opened(
+    source: Source, extra: str = "video", otherwise: str = "leave it out"
+) -> Iterator[tuple[Any, Any]]:
+    """A PyAV container, and its first video that is no cover picture. Errors end with `otherwise`."""
+    av = require("av", extra, "Reading video files")
     try:
         with source.open() as file, av.open(file, options=_OPTIONS, metadata_errors="replace") as container:
             cover = av.stream.Disposition.attached_pic
             streams = [stream for stream in container.streams.video if not stream.disposition & cover]
             if not streams or streams[0].codec_context is None:
-                raise InputError(f"{source} has no video that FFmpeg can decode. Leave it out.")
+                raise damaged(source, "FFmpeg finds none that it can decode", otherwise)
             yield container, streams[0]
     except (av.FFmpegError, OSError) as error:
-        raise InputError(
-            f"{source} is cut, damaged or no video ({error.strerror or error}). Copy it again."
-        ) from None
+        raise damaged(source, error.strerror or str(error), otherwise) from None
+
+
+def damaged(source: Source, reason: str, otherwise: str) -> InputError:
+    return InputError(
+        f"{source} is cut, damaged or no video ({reason}). Copy it again (in a clone, `git lfs pull`), or "
+        f"{otherwise}."
+    )
 
 
 def _timed(source: Source, container: Any, stream: Any) -> Iterator[tuple[Any, float]]:

@@ -13,10 +13,12 @@ from tarlake.errors import InputError, listing
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.inputs import video_files
+from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Location, expand
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
-from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of, is_text
+from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of
 from tarlake.writers.robot.lerobot import INFO, STATS, Folder
 
 log = logging.getLogger("tarlake")
@@ -24,7 +26,6 @@ log = logging.getLogger("tarlake")
 _SUFFIXES = {"jpeg": "jpg", "png": "png"}
 _BYTES_A_PIXEL = {"jpg": 0.3, "png": 1.5}  # about, of what a robot sees
 _RECORD_BYTES, _RECORDS_A_SHARD = 8 << 20, 8
-_LONGEST_SIDE = 8192
 _ASSETS = {INFO: "lerobot-info", STATS: "lerobot-stats"}
 
 
@@ -34,7 +35,7 @@ def write_robot(
     *,
     video: bool = True,
     camera: str | Iterable[str] | None = None,
-    size: str | tuple[int, int] | None = None,
+    size: int | str | tuple[int, int] | None = None,
     frames: Literal["jpeg", "png"] = "jpeg",
     drop: str | Iterable[str] | None = None,
     **settings: Unpack[Settings],
@@ -46,14 +47,16 @@ def write_robot(
         url: The dataset to write.
         video: Whether to store cameras at all.
         camera: The cameras to store, by their names or the last part of them. By default, all.
-        size: The height and width to resize frames to, such as `"224x224"`.
+        size: The height and width to resize frames to, such as `"224x224"`, or one side.
         frames: PNG keeps the decoded pixels exactly.
         drop: Features to leave out.
         settings: As for every converter.
     """
     if frames not in _SUFFIXES:
         raise InputError(f"Frames cannot be stored as {frames!r}. Use one of {listing(_SUFFIXES)}.")
-    look, chosen, dropped = Look(_SUFFIXES[frames], _size(size)), _names(camera), _names(drop)
+    look = Look(_SUFFIXES[frames], video_files.checked_size(size))
+    chosen = _names(camera)
+    dropped = _names(drop)
     if chosen and not video:
         raise InputError("--camera stores a camera, and --no-video stores none. Use one of them.")
     job = Conversion(url, **settings)
@@ -178,18 +181,6 @@ def _assets(folder: Folder, job: Conversion) -> Mapping[str, bytes]:
             if name not in earlier:
                 assets[name] = content
     return assets
-
-
-def _size(size: Any) -> tuple[int, int] | None:
-    if size is None:
-        return None
-    text = "x".join(map(str, size)) if isinstance(size, tuple | list) else str(size)
-    match = re.fullmatch(r"([1-9]\d{0,3})[xX×]([1-9]\d{0,3})", text)
-    if not match or max(int(match[1]), int(match[2])) > _LONGEST_SIDE:
-        raise InputError(
-            f"The size {size!r} is not HxW, each up to {_LONGEST_SIDE:,}. Write it like 224x224."
-        )
-    return int(match[1]), int(match[2])
 
 
 def _names(given: str | Iterable[str] | None) -> list[str]:

@@ -2,8 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +12,11 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError
 from tarlake.extras import require
 from tarlake.shards import pictures
+from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.sources import Source
 
 WITHOUT = "leave it out with --camera (name the others) or --no-video"
 
-# A playlist would have FFmpeg open whatever files and URLs it names.
-_OPTIONS = {"protocol_whitelist": "none"}
 _SLACK = 0.002  # seconds: containers round times, and timestamps are float32
 _USUAL_RATE = 30
 _KEPT_MODES = {"jpg": ("L", "RGB"), "png": ("L", "RGB", "RGBA", "I;16")}
@@ -69,7 +67,7 @@ class Look:
 
 
 def pixels_of(file: Source) -> int:
-    with _opened(file) as (_, stream):
+    with video_files.opened(file, "robot", WITHOUT) as (_, stream):
         return int(stream.width * stream.height)
 
 
@@ -80,7 +78,7 @@ def frames(
 
     A clip with as many frames as there are rows gives them in order. Any other gives the nearest in time.
     """
-    with _opened(clip.file) as (container, stream):
+    with video_files.opened(clip.file, "robot", WITHOUT) as (container, stream):
         stream.thread_count = threads
         wanted, unused = _matched(clip, container, stream, times)
         on_unused(unused)
@@ -89,22 +87,19 @@ def frames(
         for packet in container.demux(stream):
             for frame in packet.decode():
                 if packet.is_corrupt or frame.is_corrupt:
-                    raise _damaged(clip.file, f"near {frame.time} s")
+                    raise video_files.damaged(clip.file, f"near {frame.time} s", WITHOUT)
                 while frame.pts == wanted[given]:
                     yield frame.to_ndarray(format="rgb24")
                     if (given := given + 1) == len(wanted):
                         return
-        raise _damaged(
-            clip.file, f"its frame at {float(wanted[given] * stream.time_base):.3f} s does not decode"
-        )
+        seconds = float(wanted[given] * stream.time_base)
+        raise video_files.damaged(clip.file, f"its frame at {seconds:.3f} s does not decode", WITHOUT)
 
 
 def _matched(clip: Clip, container: Any, stream: Any, times: NDArray[np.float64]) -> tuple[list[int], int]:
     """The stamp of each row's frame, and how many of the clip's frames have no row."""
-    tick, period = (
-        float(stream.time_base),
-        1 / float(stream.average_rate or stream.guessed_rate or _USUAL_RATE),
-    )
+    tick = float(stream.time_base)
+    period = 1 / float(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
     start = -math.inf if clip.start is None else clip.start - period / 2
     stop = math.inf if clip.stop is None else clip.stop - period / 2
     if clip.start:
@@ -143,25 +138,6 @@ def _seek(container: Any, stream: Any, stamp: int) -> None:
         if target < 0:
             break
     container.seek(max(target, min(stamp, 0)), stream=stream)
-
-
-@contextmanager
-def _opened(source: Source) -> Iterator[tuple[Any, Any]]:
-    av = require("av", "robot", "Reading a robot's videos")
-    try:
-        with source.open() as file, av.open(file, options=_OPTIONS, metadata_errors="replace") as container:
-            if not container.streams.video or container.streams.video[0].codec_context is None:
-                raise _damaged(source, "FFmpeg finds none that it can decode")
-            yield container, container.streams.video[0]
-    except (av.FFmpegError, OSError) as error:
-        raise _damaged(source, error.strerror or str(error)) from None
-
-
-def _damaged(source: Source, reason: str) -> InputError:
-    return InputError(
-        f"{source} is cut, damaged or no video ({reason}). Copy it again (in a clone, `git lfs pull`), or "
-        f"{WITHOUT}."
-    )
 
 
 def _pillow() -> Any:

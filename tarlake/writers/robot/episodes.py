@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, MissingFileError
 from tarlake.storage.store import Store
+from tarlake.writers.inputs import parquet_files
+from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Source
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
-from tarlake.writers.robot.lerobot import EPISODE, Run, parquet
+from tarlake.writers.robot.lerobot import EPISODE, Run
 from tarlake.writers.units import Output
 
 TASK = "task"
@@ -65,7 +67,7 @@ class _RowGroups:
             row = first + len(table)
 
     def _load(self, source: Source, row: int, columns: list[str]) -> tuple[Source, int, pa.Table]:
-        with parquet(source) as file:
+        with parquet_files.opened(source) as file:
             first, present = 0, [name for name in file.schema_arrow.names if name in columns]
             for group in range(file.num_row_groups):
                 if row < first + (count := file.metadata.row_group(group).num_rows):
@@ -201,11 +203,6 @@ class EpisodeConverter:
             except MissingFileError:
                 pass
         raise InputError(f"names {path!r}, which is not in the dataset" if path else "is empty")
-
-
-def is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
 def dtype_of(kind: pa.DataType) -> np.dtype[Any] | None:

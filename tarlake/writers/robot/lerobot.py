@@ -5,7 +5,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tarlake.errors import InputError, listing
 from tarlake.workers import each
+from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.sources import Source
 from tarlake.writers.robot.cameras import Clip
 
@@ -30,7 +30,6 @@ _TASK_COLUMNS = ("task", "__index_level_0__")
 _EPISODE_FILE = re.compile(r"(?:^|/)episode[_-](\d+)\.\w+$")
 _CHUNK_FILE = re.compile(r"chunk-(\d+)/(?:.*/)?file-(\d+)\.\w+$")
 _VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".webm", ".avi")
-_LFS_POINTER = b"version https://git-lfs"
 
 
 class Run(NamedTuple):
@@ -56,8 +55,7 @@ class Folder:
     files: Mapping[str, Source]
 
     def read(self, path: str) -> bytes:
-        with self.files[path].open() as file:
-            return file.read()
+        return self.files[path].store.read("")
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -179,26 +177,13 @@ class Folder:
                     if line.strip():
                         yield _json(line, f"Line {number:,} of {self.files[path]}")
             else:
-                with parquet(self.files[path]) as table:
+                with parquet_files.opened(self.files[path]) as table:
                     names = [name for name in table.schema_arrow.names if not name.startswith("stats/")]
                     yield from table.read(names, use_threads=False).to_pylist()
 
 
-@contextmanager
-def parquet(source: Source) -> Iterator[pq.ParquetFile]:
-    with source.open() as file:
-        try:
-            yield pq.ParquetFile(file, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
-            file.seek(0)
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise InputError(f"{source} is only a Git LFS pointer. Run `git lfs pull`.") from None
-            reason = str(error).partition("\n")[0].rstrip(". ")
-            raise InputError(f"{source} is cut, damaged or not Parquet ({reason}). Copy it again.") from None
-
-
 def _survey(source: Source) -> _DataFile:
-    with parquet(source) as table:
+    with parquet_files.opened(source) as table:
         schema, rows = table.schema_arrow.remove_metadata(), table.metadata.num_rows
         if EPISODE not in schema.names:
             return _DataFile(source.name, schema, [(None, Run(source, 0, rows, source.size))] * bool(rows))

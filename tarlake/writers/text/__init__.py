@@ -9,7 +9,6 @@ from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests import versions
@@ -17,6 +16,7 @@ from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
 from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.text.corpus import SUFFIXES, Corpus, Span, is_table
 from tarlake.writers.text.passages import RECORD_OVERHEAD, Cutter, Passage
@@ -104,10 +104,10 @@ class _Encoder:
         groups = passage.groups(self.corpus, self.tokenizer, skipped, output.advance)
         with closing(_encode(self.tokenizer, groups, output.threads)) as ids:
             kept = ids if self.limit is None else _below(self.limit, ids, skipped)
-            for number, tokens in enumerate(_records(kept, self.length, self.dtype)):
-                output.write(
-                    f"{passage.number:06d}-{number:04d}", {f"{FIELD}.npy": tokens}, sequence=SEQUENCE
-                )
+            narrow = (block.astype(self.dtype) for block in kept)
+            for number, tokens in enumerate(regrouped(narrow, self.length)):
+                key = f"{passage.number:06d}-{number:04d}"
+                output.write(key, {f"{FIELD}.npy": tokens}, sequence=SEQUENCE)
         for reason, count in skipped.items():
             output.skip(reason, count)
 
@@ -181,23 +181,8 @@ def _encode(
         yield from (future.result() for future in waiting)
 
 
-def _below(limit: int, parts: Iterable[Ids], skipped: Counter[str]) -> Iterator[Ids]:
-    for ids in parts:
+def _below(limit: int, blocks: Iterable[Ids], skipped: Counter[str]) -> Iterator[Ids]:
+    for ids in blocks:
         kept = ids[ids < limit]
         skipped["token_beyond_vocab_size"] += len(ids) - len(kept)
         yield kept
-
-
-def _records(parts: Iterable[Ids], length: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-    """The same ids, `length` at a time, in one buffer that each record reuses."""
-    record, filled = np.empty(length, dtype), 0
-    for ids in parts:
-        while len(ids):
-            taken, ids = ids[: length - filled], ids[length - filled :]
-            record[filled : filled + len(taken)] = taken
-            filled += len(taken)
-            if filled == length:
-                yield record
-                filled = 0
-    if filled:
-        yield record[:filled]

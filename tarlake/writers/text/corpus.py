@@ -120,13 +120,11 @@ class Corpus:
             return sum(text.count("\n") for text in earlier)
 
         if is_parquet(source):
-            unit, rows = (
-                "row",
-                tables.parquet(source, self.text_column, slice(span.start, span.stop), on_read),
-            )
+            unit = "row"
+            rows = tables.parquet(source, self.text_column, slice(span.start, span.stop), on_read)
         else:
-            text = self._decoded(span, on_read)
-            unit, rows = "line", tables.json_lines(source, text, self.text_column, lines_before)
+            unit = "line"
+            rows = tables.json_lines(source, self._decoded(span, on_read), self.text_column, lines_before)
         number = 0
         for number, value in rows:
             if value is None:

@@ -105,7 +105,7 @@ class Cutter:
             yield whole
 
     def _enterable(self, source: Source) -> str | None:
-        head = source.store.read_range("", 0, min(_LEAD, source.size))
+        head = source.read(0, _LEAD)
         encoding = codecs.lookup(decoding.encoding_of(head, self.corpus.encoding)).name
         return (
             encoding if _ASCII_IS_ASCII.fullmatch(encoding) and not compression.compression_of(head) else None
@@ -121,7 +121,7 @@ class Cutter:
     def _cut(self, source: Source, encoding: str, place: int) -> Span | None:
         """The span that begins at the first safe place from `place` on, if one is near."""
         first = place - _LEAD
-        window = source.store.read_range("", first, min(first + min(_SEARCH, self._target), source.size))
+        window = source.read(first, first + min(_SEARCH, self._target))
         matches = (_LINE_END if is_table(source) else _WORD_END).finditer(window, _LEAD, len(window) - _LEAD)
         for _, match in zip(range(_TRIES), matches):
             span = Span(source, first + (at := match.start()), encoding=encoding)

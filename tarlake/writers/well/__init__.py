@@ -20,7 +20,7 @@ from tarlake.writers.well import sources as well_sources
 from tarlake.writers.well import statistics as well_statistics
 from tarlake.writers.well.boundaries import read_boundaries
 from tarlake.writers.well.header import Header, Variable, check_alike, read_header
-from tarlake.writers.well.records import SPATIAL, Column, Trajectories, convert
+from tarlake.writers.well.records import SPATIAL, Stack, Trajectories, convert
 from tarlake.writers.well.statistics import Table
 
 log = logging.getLogger("tarlake")
@@ -77,9 +77,9 @@ def write_well(
         origin = "stats.yaml" if published else _TRAIN if tables else None
         return {} if kept else {stored.ASSET: msgspec.json.encode(_description(first, order, tables, origin))}
 
-    columns = _columns(headers, order)
-    step_bytes = sum(column.size for column in columns if column.name in stored.TIMED)
-    constant_bytes = sum(column.size for column in columns) - step_bytes
+    stacks = _stacks(headers, order)
+    step_bytes = sum(stack.size for stack in stacks if stack.name in stored.TIMED)
+    constant_bytes = sum(stack.size for stack in stacks) - step_bytes
     record = min(
         max(_LEAST_RECORD, _STEPS_OVER_CONSTANTS * constant_bytes), _MOST_RECORD, job.shard_size // 2
     )
@@ -88,9 +88,9 @@ def write_well(
         "well",
         {"compute_stats": compute_stats, "measured": measuring},
         _units(headers, step_bytes, job.shard_size // 8, measuring),
-        partial(convert, columns, max(record // step_bytes, 1)),
-        timed=[column.name for column in columns if column.name in stored.TIMED],
-        stats=[column.name for column in columns if column.name in _CHANNELLED],
+        partial(convert, stacks, max(record // step_bytes, 1)),
+        timed=[stack.name for stack in stacks if stack.name in stored.TIMED],
+        stats=[stack.name for stack in stacks if stack.name in _CHANNELLED],
         assets=assets,
     )
 
@@ -137,16 +137,16 @@ def _description(
     return Description(header.dataset_name, header.grid_type, list(header.dims), origin, **channels)
 
 
-def _columns(headers: Sequence[Header], order: Mapping[str, Sequence[Variable]]) -> list[Column]:
+def _stacks(headers: Sequence[Header], order: Mapping[str, Sequence[Variable]]) -> list[Stack]:
     """With `fields` last, so that a record's small members lie together."""
-    columns = []
+    stacks = []
     for name in sorted(order, key=lambda name: (name == stored.FIELDS, name == stored.CONSTANT_FIELDS)):
         if variables := order[name]:
             dtype = _common({one.dtype for header in headers for one in header.variables[name]})
             width = () if name == stored.TIME else (sum(one.width for one in variables),)
             shape = (*headers[0].space, *width) if name in SPATIAL else width
-            columns.append(Column(name, tuple(one.path for one in variables), dtype, shape))
-    return columns
+            stacks.append(Stack(name, tuple(one.path for one in variables), dtype, shape))
+    return stacks
 
 
 def _common(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:

@@ -25,10 +25,8 @@ def read_boundaries(root: Any, header: Header, trajectory: int) -> tuple[NDArray
     conditions = hdf5.group(root, "boundary_conditions")
     for name in conditions:
         condition = hdf5.group(conditions, name)
-        kind, dims = (
-            str(hdf5.attribute(condition, "bc_type")).upper(),
-            hdf5.names(condition, "associated_dims"),
-        )
+        kind = str(hdf5.attribute(condition, "bc_type")).upper()
+        dims = hdf5.names(condition, "associated_dims")
         for dim in dims:
             _check(condition, "associated_dims", dim, header.dims)
         mask = _mask(condition, len(dims), header, trajectory)

@@ -132,11 +132,7 @@ class _Remote(io.RawIOBase):
     def __init__(self, source: Source, block: int) -> None:
         self.failure: TarlakeError | None = None  # h5py may put an error of its own in its place
         self._source, self._block, self._position = source, block, 0
-        self._cached = lru_cache(_CACHED_BLOCKS)(self._fetch)
-
-    def close(self) -> None:
-        self._cached.cache_clear()  # it refers to this file, and the cycle would keep its blocks
-        super().close()
+        self._cached = lru_cache(_CACHED_BLOCKS)(source.read)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._source.size)[whence]
@@ -148,7 +144,7 @@ class _Remote(io.RawIOBase):
 
         def fill(first: int) -> None:
             last = min(first + _RANGE_BYTES, stop)
-            out[first - start : last - start] = self._fetch(first, last)
+            out[first - start : last - start] = self._source.read(first, last)
 
         # h5py holds its lock here. A thread that we wait for would need it to collect an h5py object.
         collecting = gc.isenabled()
@@ -168,12 +164,3 @@ class _Remote(io.RawIOBase):
                 gc.enable()
         self._position = stop
         return stop - start
-
-    def _fetch(self, start: int, stop: int) -> bytes:
-        stop = min(stop, self._source.size)
-        data = self._source.store.read_range("", start, stop)
-        if len(data) < stop - start:
-            raise InputError(
-                f"{self._source} became shorter while it was read. Write again once it is whole."
-            )
-        return data

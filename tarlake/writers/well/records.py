@@ -22,7 +22,7 @@ _READ_BYTES, _MOST_READ_BYTES = 32 << 20, 128 << 20
 
 
 @dataclass(frozen=True)
-class Column:
+class Stack:
     """A stored field, and the arrays that lie side by side on its last axis. `shape` leaves out time."""
 
     name: str
@@ -51,10 +51,10 @@ class Trajectories:
         return self.size
 
 
-def convert(columns: Sequence[Column], rows: int, unit: Trajectories, out: Output) -> dict[str, Any]:
+def convert(stacks: Sequence[Stack], rows: int, unit: Trajectories, out: Output) -> dict[str, Any]:
     """Write records of up to `rows` steps, and give what was measured of a `measured` unit."""
     header, meter = unit.header, Meter()
-    timed = [column for column in columns if column.name in stored.TIMED]
+    timed = [stack for stack in stacks if stack.name in stored.TIMED]
     with hdf5.open_hdf5(header.file.source, hdf5.DATA_BLOCK) as root:
         with hdf5.readable():
             variables = {
@@ -62,16 +62,16 @@ def convert(columns: Sequence[Column], rows: int, unit: Trajectories, out: Outpu
             }
         reader = _Reader(variables)
         length = min(reader.steps_at_once(timed, rows), header.steps)
-        buffers = {column: np.empty((length, *column.shape), column.dtype) for column in timed}
+        buffers = {stack: np.empty((length, *stack.shape), stack.dtype) for stack in timed}
         for place, (number, meta) in enumerate(zip(unit.numbers, unit.metadata), unit.first):
             with hdf5.readable():
                 codes, left_out = read_boundaries(root, header, number)
             for reason, count in left_out.items():
                 out.skip(reason, count)
             constant = {stored.BOUNDARY_CONDITIONS: codes} | {
-                column.name: reader.fill(np.empty((1, *column.shape), column.dtype), column, number, 0)[0]
-                for column in columns
-                if column not in timed
+                stack.name: reader.fill(np.empty((1, *stack.shape), stack.dtype), stack, number, 0)[0]
+                for stack in stacks
+                if stack not in timed
             }
             if unit.measured and stored.CONSTANT_FIELDS in constant:
                 meter.add(stored.CONSTANT_FIELDS, constant[stored.CONSTANT_FIELDS])
@@ -89,9 +89,9 @@ def convert(columns: Sequence[Column], rows: int, unit: Trajectories, out: Outpu
 class _Reader:
     arrays: dict[str, tuple[Variable, Any]]  # by path, each with its `h5py.Dataset`
 
-    def steps_at_once(self, timed: Sequence[Column], rows: int) -> int:
+    def steps_at_once(self, timed: Sequence[Stack], rows: int) -> int:
         """Whole records, and if there is room a chunk's steps: each read decompresses all that it touches."""
-        step_bytes = sum(column.size for column in timed)
+        step_bytes = sum(stack.size for stack in timed)
         chunk = max(
             (array.chunks[variable.sample_varying] if array.chunks and variable.time_varying else 1)
             for variable, array in self.arrays.values()
@@ -101,30 +101,30 @@ class _Reader:
         return max(int(wanted) // rows, 1) * rows
 
     def runs(
-        self, buffers: dict[Column, NDArray[Any]], trajectory: int, steps: int, rows: int
+        self, buffers: dict[Stack, NDArray[Any]], trajectory: int, steps: int, rows: int
     ) -> Iterator[tuple[int, dict[str, NDArray[Any]]]]:
         """Each record's first step and its timed fields, which the next ones overwrite."""
         length = min(map(len, buffers.values()))
         for first in range(0, steps, length):
             filled = {
-                column.name: self.fill(buffer[: steps - first], column, trajectory, first)
-                for column, buffer in buffers.items()
+                stack.name: self.fill(buffer[: steps - first], stack, trajectory, first)
+                for stack, buffer in buffers.items()
             }
             for at in range(0, min(length, steps - first), rows):
                 yield first + at, {name: array[at : at + rows] for name, array in filled.items()}
 
-    def fill(self, out: NDArray[Any], column: Column, trajectory: int, first: int) -> NDArray[Any]:
-        """Read steps from `first` on into `out`, whose first axis has the length 1 for an untimed column."""
-        channel, channels = 0, out if column.shape else out[:, None]
-        for path in column.paths:
+    def fill(self, out: NDArray[Any], stack: Stack, trajectory: int, first: int) -> NDArray[Any]:
+        """Read steps from `first` on into `out`, whose first axis has the length 1 for an untimed stack."""
+        channel, channels = 0, out if stack.shape else out[:, None]
+        for path in stack.paths:
             variable, array = self.arrays[path]
             lead: tuple[Any, ...] = (trajectory,) * variable.sample_varying
             lead += (slice(first, first + len(out)),) * variable.time_varying
             target = channels[..., channel : channel + variable.width]
-            for part in _parts(variable, target):
+            for slab in _slabs(variable, target):
                 with hdf5.readable():
-                    values = np.asarray(array[lead + part])
-                into = target[(slice(None), *part)]
+                    values = np.asarray(array[lead + slab])
+                into = target[(slice(None), *slab)]
                 sizes = [
                     size if kept and kept > 1 else 1 for size, kept in zip(into.shape[1:], variable.kept)
                 ]
@@ -133,7 +133,7 @@ class _Reader:
         return out
 
 
-def _parts(variable: Variable, target: NDArray[Any]) -> list[tuple[slice, ...]]:
+def _slabs(variable: Variable, target: NDArray[Any]) -> list[tuple[slice, ...]]:
     """Slices of the first space axis, so that a step of hundreds of MB is not held twice."""
     size = variable.kept[0] if variable.kept else None
     if size is None or size == 1 or target.nbytes <= _MOST_READ_BYTES:

@@ -24,9 +24,7 @@ def read_published(store: Store, fields: Mapping[str, Sequence[Variable]]) -> di
     """The table of each stored field, or None if there is no such file."""
     yaml = require("yaml", "well", "Reading stats.yaml")
     try:
-        document = yaml.load(
-            store.read(""), yaml.BaseLoader
-        )  # all text, so that `on` and `1e-4` keep their sense
+        document = yaml.load(store.read(""), yaml.BaseLoader)  # all text: `on` and `1e-4` keep their sense
     except MissingFileError:
         return None
     except yaml.YAMLError as error:
