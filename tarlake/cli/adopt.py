@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from tarlake.cli import options
-from tarlake.cli.output import counted, progress_bar, reasons, say
-from tarlake.errors import CommitUnknownError, TarlakeError
-from tarlake.sizes import format_size
+from tarlake.cli.commits import committing, report
+from tarlake.cli.output import say
 
 Meta = Annotated[
     list[str] | None,
@@ -38,29 +37,18 @@ def adopt(
     from tarlake.writers.adoption.adopt import adopt as adopt_shards
 
     store = Store.at(dataset, options.storage_options(storage_option))
-    try:
-        with progress_bar("Adopting") as show:
-            manifest, notes = adopt_shards(
-                shards,
-                dataset,
-                meta=meta or (),
-                skip_undecodable=skip_undecodable,
-                mode=mode.value,
-                workers=workers,
-                ray=ray,
-                storage_options=store.options,
-                progress=show,
-            )
-    except TarlakeError as error:
-        if not isinstance(error, CommitUnknownError) and "Nothing was committed" not in str(error):
-            error.add_note("Nothing was committed.")
-        raise
-    say(f"Adopted {counted(manifest.commit.records, 'record')} into {store}.")
-    say(
-        f"Version {manifest.version} has {counted(manifest.records, 'record')}: "
-        f"{format_size(manifest.size)} in {counted(len(manifest.shards), 'shard')}."
-    )
-    if manifest.commit.skipped:
-        say(f"Skipped: {reasons(manifest.commit.skipped)}.")
+    with committing("Adopting") as show:
+        manifest, notes = adopt_shards(
+            shards,
+            dataset,
+            meta=meta or (),
+            skip_undecodable=skip_undecodable,
+            mode=mode.value,
+            workers=workers,
+            ray=ray,
+            storage_options=store.options,
+            progress=show,
+        )
+    report("Adopted {} into", store, manifest)
     for note in notes:
         say(f"Note: {note}")

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,20 +20,21 @@ from tarlake.storage.outputs import create_file
 from tarlake.storage.store import Store
 
 
-@dataclass(frozen=True)
+@dataclass
 class Change:
-    """All that a write adds. Its files are already stored."""
+    """All that a write adds, filled in as it goes. Its files are already stored."""
 
     id: str
-    mode: Mode
-    schema: Schema
-    shards: tuple[Shard, ...]
-    assets: dict[str, File]
-    moments: dict[str, Moments]
-    skipped: dict[str, int]
-    provenance: dict[str, Any]
-    continued: Sequence | None  # the first sequence, if it is to go on from the dataset's last
-    last_sequence: Sequence | None
+    mode: Mode = "create"
+    provenance: dict[str, Any] = field(default_factory=dict)
+    continues: bool = False  # in an append, the first sequence goes on from the dataset's last
+    schema: Schema = field(default_factory=Schema)
+    shards: list[Shard] = field(default_factory=list)
+    assets: dict[str, File] = field(default_factory=dict)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_sequence: Sequence | None = None
+    last_sequence: Sequence | None = None
 
 
 def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
@@ -61,16 +62,19 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
     """The manifest that follows `latest`. Raises `InputError` if an append does not fit it."""
     now = datetime.now(UTC).isoformat(timespec="seconds")
     added = sum(shard.records for shard in change.shards)
-    record = Commit(change.id, change.mode, now, RELEASE, added, change.skipped, change.provenance)
+    skipped = dict(+change.skipped)
+    entry = Commit(change.id, change.mode, now, RELEASE, added, skipped, change.provenance)
     version = latest.version + 1 if latest else 1
-    schema, shards, assets, skipped = change.schema, change.shards, change.assets, change.skipped
+    schema = change.schema
+    shards = tuple(change.shards)
+    assets = change.assets
     stats = {name: moments.stored() for name, moments in change.moments.items()}
     last_sequence = change.last_sequence
 
     if latest is not None and change.mode == "append":
         schema = latest.schema.followed_by(schema) if shards else latest.schema
-        if change.continued is not None:
-            check_continuation(latest, change.continued)
+        if change.continues and change.first_sequence is not None:
+            check_continuation(latest, change.first_sequence)
             shards = (msgspec.structs.replace(shards[0], continues=True), *shards[1:])
         for name, asset in assets.items():
             check_asset(latest, name, asset.hash)
@@ -78,10 +82,12 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
         for name in stats.keys() & latest.stats.keys():
             stats[name] = _merged_statistics(latest, name, change.moments[name])
         last_sequence = last_sequence if shards else latest.last_sequence
-        shards, assets, stats = latest.shards + shards, assets | latest.assets, latest.stats | stats
+        shards = latest.shards + shards
+        assets = assets | latest.assets
+        stats = latest.stats | stats
         skipped = dict(Counter(latest.skipped) + Counter(skipped))
     return Manifest(
-        version, record, schema.fields, schema.metadata, stats, assets, skipped, last_sequence, shards
+        version, entry, schema.fields, schema.metadata, stats, assets, skipped, last_sequence, shards
     )
 
 

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias, TypedDict
 import msgspec
 
 from tarlake import parallel
-from tarlake.manifests import commit
 from tarlake.manifests.model import Mode
 from tarlake.manifests.schema import Schema
 from tarlake.release import RELEASE
@@ -16,15 +15,16 @@ from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
 from tarlake.workers import each
 from tarlake.writers.inputs.sources import Location, Locations, Source, expand
-from tarlake.writers.packing.staging import nothing_written
+from tarlake.writers.parts.journal import Journal
 from tarlake.writers.parts.part import Part, Recipe, grouped
 from tarlake.writers.parts.publication import Publication
+from tarlake.writers.provenance import provenance
+from tarlake.writers.transaction import Transaction, destination, nothing_written
 from tarlake.writers.units import AnyUnit, Convert, Unit
-from tarlake.writers.writer import DEFAULT_SHARD_SIZE, field_names, measured_fields, writable
+from tarlake.writers.writer import DEFAULT_SHARD_SIZE, field_names, measured_fields
 
 Progress: TypeAlias = Callable[[int, int], None]  # bytes done, and bytes in all
 
-_LISTED_SOURCES = 100  # a manifest is read whole by every reader
 _SAMPLED_BYTES = 64 << 10
 
 
@@ -60,17 +60,15 @@ class Conversion:
         progress: Progress | None = None,
     ) -> None:
         self.shard_size = parse_size("shard_size", shard_size)
-        self.workers, self.ray = parallel.worker_count(workers), ray
-        self.store = writable(url, mode, storage_options)
+        self.workers = parallel.worker_count(workers)
+        self.ray = ray
+        self.store, self.base = destination(url, mode, storage_options)
         self.sources: list[Source] = []
         self.skipped: Counter[str] = Counter()
-        # Before any slow work, so that an existing dataset or a wrong bucket is refused at once.
-        latest = commit.current(self.store, mode)
-        if latest is None:
-            self.store.check_bucket()
-        self.base = latest if mode == "append" else None
-        self.mode, self.total = mode, 0
-        self._progress, self._done = progress, 0
+        self.mode = mode
+        self.total = 0
+        self._progress = progress
+        self._done = 0
 
     def find(self, locations: Locations, suffixes: Collection[str] | None) -> list[Source]:
         """The files at these locations, which are added to `sources`. A folder gives those of `suffixes`."""
@@ -94,6 +92,7 @@ class Conversion:
         continue_sequence: bool = False,
         tag_keys: bool = True,
         depends_on: Callable[[int], str] = lambda number: "",
+        is_current: Callable[[Any], bool] = lambda result: True,
     ) -> int:
         """Convert every unit, commit their records in the units' order, and give the new version.
 
@@ -109,48 +108,32 @@ class Conversion:
             continue_sequence: As for `Writer`.
             tag_keys: Whether an append ends its keys with a hash, so that they differ from earlier ones.
             depends_on: For a part's number, text that changes with anything else that its records do.
+            is_current: Given what `convert` returned in an earlier run, whether its records still hold.
         """
-        provenance = {
-            "converter": converter,
-            "options": {name: value for name, value in options.items() if value is not None},
-            "source_count": len(self.sources),
-            "sources": [{"url": str(file), "bytes": file.size} for file in self.sources[:_LISTED_SOURCES]],
-        }
-        provenance = msgspec.json.decode(msgspec.json.encode(provenance))
+        origin = provenance(converter, options, self.sources)
         schema = self.base.schema if self.base else Schema()
         names = frozenset(field_names(timed)), frozenset(measured_fields(stats, self.base))
         tag = self._tag() if tag_keys and self.mode == "append" else ""
         # A serial write's units depend on those before them, so no later run may keep its parts.
-        basis = [RELEASE, provenance, self.shard_size, tag, schema, *map(sorted, names)]
+        basis = [RELEASE, origin, self.shard_size, tag, schema, *map(sorted, names)]
         plan = secrets.token_hex(16) if serial else file_hash(msgspec.json.encode([basis, self._stamps()]))
         runs: Iterable[Iterable[Unit]] = [units] if serial else grouped(units, self.shard_size)
         parts = (
             Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
             for number, run in enumerate(runs)
         )
-        with Publication(self.store, self.base, self.advance) as write:
-            staging, whole = write.staging, write.assembly
-            recipe = Recipe(self.store, staging.id, self.shard_size, schema, *names, tag, convert)
+        transaction = Transaction(self.store, self.base, self.mode, origin)
+        change = transaction.change
+        change.continues = continue_sequence
+        with Publication(transaction, Journal(self.store, change.id, is_current), self.advance) as write:
+            recipe = Recipe(self.store, change.id, self.shard_size, schema, *names, tag, convert)
             write.write(recipe, parts, *((1, None) if serial else (self.workers, self.ray)))
-            skipped = dict(whole.skipped + self.skipped)
-            if not whole.shards:
-                raise nothing_written(self.store, skipped)
-            for name, data in assets(whole.results).items():
-                staging.add_asset(name, data)
-            change = commit.Change(
-                staging.id,
-                self.mode,
-                whole.schema,
-                tuple(whole.shards),
-                staging.assets,
-                whole.moments,
-                skipped,
-                provenance,
-                whole.first_sequence if continue_sequence and self.mode == "append" else None,
-                whole.last_sequence,
-            )
-            commit.apply(change, self.base)  # what does not fit is refused while its files can still go
-            version = write.commit(change)
+            change.skipped.update(self.skipped)
+            if not change.shards:
+                raise nothing_written(self.store, change.skipped)
+            for name, data in assets(write.assembly.results).items():
+                transaction.add_asset(name, data)
+            version = write.commit()
         self.advance(self.total)
         return version
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from tarlake.errors import InputError
 from tarlake.manifests.model import Mode
 from tarlake.writers.conversion import Conversion, Progress
-from tarlake.writers.parts.fingerprints import fingerprint
+from tarlake.writers.parts import fingerprints
 from tarlake.writers.units import Output
 from tarlake.writers.writer import DEFAULT_SHARD_SIZE
 
@@ -58,18 +59,23 @@ def write(
     if not callable(convert):
         raise InputError(f"convert is {convert!r:.80}. Pass a function that yields the records of a part.")
     job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress)
-    listed, function = list(parts), fingerprint(convert) if resume else secrets.token_hex(16)
+    listed = list(parts)
+    started = time.time()
+    code = fingerprints.fingerprint(convert) + fingerprints.installed_packages()
+    if not resume:
+        code = secrets.token_hex(16)
     job.total = len(listed)
     return job.run(
         "write",
         {"convert": getattr(convert, "__qualname__", type(convert).__name__), "parts": len(listed)},
         (_Unit(part, job.shard_size) for part in listed),
-        partial(_with_writer if _takes_writer(convert) else _yielding, convert),
+        partial(_convert, convert, started),
         timed=timed,
         stats=stats,
         assets=lambda results: assets or {},
         tag_keys=False,
-        depends_on=lambda number: function + fingerprint(listed[number], with_files=True),
+        depends_on=lambda number: code + fingerprints.fingerprint(listed[number], with_files=True),
+        is_current=lambda files: fingerprints.are_unchanged(files, started),
     )
 
 
@@ -83,13 +89,12 @@ def _takes_writer(convert: Callable[..., Any]) -> bool:
     return False
 
 
-def _with_writer(convert: Callable[..., Any], unit: _Unit, output: Output) -> None:
-    if inspect.isgenerator(records := convert(unit.part, output)):
+def _convert(convert: Callable[..., Any], started: float, unit: _Unit, output: Output) -> dict[str, str]:
+    if not _takes_writer(convert):
+        _write_all(convert(unit.part), unit, output)
+    elif inspect.isgenerator(records := convert(unit.part, output)):
         _write_all(records, unit, output)
-
-
-def _yielding(convert: Callable[..., Any], unit: _Unit, output: Output) -> None:
-    _write_all(convert(unit.part), unit, output)
+    return fingerprints.loaded_files(started)
 
 
 def _write_all(records: Any, unit: _Unit, output: Output) -> None:

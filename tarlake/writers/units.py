@@ -1,7 +1,10 @@
 """What a converter is made of: a list of units, and a function that turns one unit into records."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
+
+from tarlake.writers.packing.packer import Packer
 
 
 class Unit(Protocol):
@@ -20,10 +23,15 @@ class Unit(Protocol):
         """How many bytes of the source it stands for, as the progress bar counts them."""
 
 
-class Output(Protocol):
+@dataclass
+class Output:
     """Where a unit's records go. `threads` is how many it may use; they must not change the result."""
 
     threads: int
+    packer: Packer
+    tag: str  # ends every key
+    report: Callable[[int], None]
+    left: int = 0  # of the unit's work
 
     def write(
         self,
@@ -33,11 +41,16 @@ class Output(Protocol):
         sequence: str | int | None = None,
     ) -> None:
         """As `Writer.write`. The key comes from the record's place in the source. An append adds a tag."""
+        self.packer.write(key + self.tag if self.tag else key, fields, meta, sequence)
 
-    def skip(self, reason: str, count: int = 1) -> None: ...
+    def skip(self, reason: str, count: int = 1) -> None:
+        self.packer.skip(reason, count)
 
     def advance(self, size: int) -> None:
         """Report some of a long unit's `work` as done. The rest is counted when it returns."""
+        size = min(size, self.left)
+        self.left -= size
+        self.report(size)
 
 
 AnyUnit = TypeVar("AnyUnit", bound=Unit)

@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Iterable, Mapping
 from functools import partial
 from types import TracebackType
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import msgspec
 
-from tarlake.errors import CommitUnknownError, InputError, TarlakeError, listing
+from tarlake.errors import InputError, listing
 from tarlake.manifests import commit
 from tarlake.manifests.model import Manifest, Mode, Sequence
 from tarlake.manifests.schema import Schema
@@ -21,7 +21,7 @@ from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
 from tarlake.writers.packing.packer import Packer
 from tarlake.writers.packing.records import Intake
-from tarlake.writers.packing.staging import Staging, nothing_written
+from tarlake.writers.transaction import Transaction, destination, nothing_written
 
 log = logging.getLogger("tarlake")
 
@@ -68,27 +68,25 @@ class Writer:
     ) -> None:
         size = parse_size("shard_size", shard_size)
         try:
-            self._provenance = msgspec.json.decode(msgspec.json.encode(dict(provenance or {})))
+            origin = msgspec.json.decode(msgspec.json.encode(dict(provenance or {})))
         except (TypeError, ValueError) as error:
             raise InputError(f"provenance must be a dict of JSON values: {error}.") from None
         self.version: int | None = None
-        self._store, self._mode = writable(url, mode, storage_options), mode
-        latest = commit.current(self._store, mode)
-        self._base = latest if mode == "append" else None
-        self._timed, measured = field_names(timed), measured_fields(stats, self._base)
+        self._store, self._base = destination(url, mode, storage_options)
+        self._timed = field_names(timed)
         continues = continue_sequence and mode == "append"
         intake = Intake(
             self._base.schema if self._base else Schema(),
             self._timed,
-            measured,
+            measured_fields(stats, self._base),
             partial(_check_continuation, self._base) if continues else None,
         )
-        self._continues = continues
         self._lock = threading.RLock()
-        self._staging = Staging(self._store, self._base)
-        self._packer = Packer(self._store, self._staging.id, size, intake)
+        self._transaction = Transaction(self._store, self._base, mode, origin)
+        self._transaction.change.continues = continues
+        self._packer = Packer(self._store, self._transaction.change, size, intake)
         self._ended: str | None = None
-        self._forgotten = weakref.finalize(self, _give_up, self._packer, self._staging, self._store)
+        self._forgotten = weakref.finalize(self, _give_up, self._packer, self._transaction, self._store)
         _writers.add(self)
 
     def write(
@@ -111,8 +109,7 @@ class Writer:
             StorageError: The write has ended, and nothing was committed.
         """
         with self._lock:
-            if self._ended:
-                raise self._closed()
+            self._check_open()
             try:
                 self._packer.write(key, fields, meta, sequence)
             except BaseException:
@@ -123,10 +120,9 @@ class Writer:
     def add_asset(self, name: str, data: bytes) -> None:
         """Store a file with this version, such as a vocabulary. An append cannot change one."""
         with self._lock:
-            if self._ended:
-                raise self._closed()
+            self._check_open()
             try:
-                self._staging.add_asset(name, data)
+                self._transaction.add_asset(name, data)
             except InputError:
                 raise
             except BaseException:
@@ -136,8 +132,7 @@ class Writer:
     def skip(self, reason: str, count: int = 1) -> None:
         """Count input that was left out. The version keeps the counts, and `tarlake info` shows them."""
         with self._lock:
-            if self._ended:
-                raise self._closed()
+            self._check_open()
             self._packer.skip(reason, count)
 
     def close(self) -> None:
@@ -145,27 +140,15 @@ class Writer:
         with self._lock:
             if self._ended == _COMMITTED:
                 return
-            if self._ended:
-                raise self._closed()
+            self._check_open()
             try:
                 self._packer.finish()
-                self._staging.secure(self._packer.shards)
-                change = self._change()
+                self._check_written()
+                self.version = self._transaction.commit().version
             except BaseException:
-                self._discard(_FAILED)
-                raise
-            try:
-                self.version = commit.commit(self._store, change).version
-            except BaseException as error:
-                if isinstance(error, TarlakeError) and not isinstance(error, CommitUnknownError):
-                    self._discard(_FAILED)
-                else:
-                    # The manifest may exist or yet arrive, so the files stay, and their lease with them.
-                    self._end(_IN_DOUBT)
-                    self._staging.lease.let_expire()
+                self._discard(_IN_DOUBT if self._transaction.keeps_files else _FAILED)
                 raise
             self._end(_COMMITTED)
-            self._staging.lease.release()
 
     def abort(self) -> None:
         """Commit nothing, and remove what was written."""
@@ -190,31 +173,19 @@ class Writer:
 
     def _discard(self, how: str) -> None:
         self._end(how)
-        self._packer.discard()
-        self._staging.discard()
+        self._transaction.abandon(self._packer.discard)
 
-    def _change(self) -> commit.Change:
-        staging, packer, intake = self._staging, self._packer, self._packer.intake
-        if not packer.shards and (self._base is None or staging.assets.keys() <= self._base.assets.keys()):
-            raise nothing_written(self._store, packer.skipped)
-        known = {*intake.schema, *(self._base.fields if self._base else ())}
-        if unknown := sorted({*self._timed, *intake.measured} - known):
+    def _check_written(self) -> None:
+        change = self._transaction.change
+        if not change.shards and (self._base is None or change.assets.keys() <= self._base.assets.keys()):
+            raise nothing_written(self._store, change.skipped)
+        known = {*change.schema, *(self._base.fields if self._base else ())}
+        if unknown := sorted({*self._timed, *self._packer.intake.measured} - known):
             log.warning("`timed` or `stats` names %s, which no record has.", listing(unknown))
-        return commit.Change(
-            staging.id,
-            self._mode,
-            intake.schema,
-            tuple(packer.shards),
-            staging.assets,
-            packer.moments,
-            dict(packer.skipped),
-            self._provenance,
-            intake.first_sequence if self._continues else None,
-            intake.sequence,
-        )
 
-    def _closed(self) -> InputError:
-        return InputError(f"This write to {self._store} {self._ended}. Open a new Writer.")
+    def _check_open(self) -> None:
+        if self._ended:
+            raise InputError(f"This write to {self._store} {self._ended}. Open a new Writer.")
 
 
 _writers: weakref.WeakSet[Writer] = weakref.WeakSet()
@@ -228,15 +199,6 @@ def _disown_all() -> None:
 
 
 os.register_at_fork(after_in_child=_disown_all)
-
-
-def writable(url: str | os.PathLike[str], mode: Mode, options: Mapping[str, Any] | None) -> Store:
-    if mode not in get_args(Mode):
-        raise InputError(f"The mode {mode!r} is unknown. Use one of {listing(get_args(Mode))}.")
-    store = Store.at(url, options)
-    if store.protocol == "http":
-        raise InputError(f"{store} can only be read. Write to a folder or to s3://, and serve that.")
-    return store
 
 
 def measured_fields(stats: Iterable[str], base: Manifest | None) -> set[str]:
@@ -263,7 +225,6 @@ def _check_continuation(base: Manifest | None, first: Sequence | None) -> None:
         commit.check_continuation(base, first)
 
 
-def _give_up(packer: Packer, staging: Staging, store: Store) -> None:
+def _give_up(packer: Packer, transaction: Transaction, store: Store) -> None:
     log.warning("A Writer of %s was never closed, so nothing was committed. Use it in `with`.", store)
-    packer.discard()
-    staging.discard()
+    transaction.abandon(packer.discard)

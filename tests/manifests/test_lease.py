@@ -64,7 +64,7 @@ def test_a_write_whose_file_was_collected_after_a_lapse_commits_nothing(url, clo
     (victim,) = [path for path in stored.files(url) if path.startswith(folder)]
     stored.remove(url, victim)
     if renewed:
-        writer._staging.lease.renew()
+        writer._transaction.lease.renew()
     with pytest.raises(StorageError, match=f"{victim} was removed.*Nothing was committed"):
         writer.close()
     assert stored.files(url) == []

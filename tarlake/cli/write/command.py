@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from tarlake.cli import options
-from tarlake.cli.output import counted, progress_bar, reasons, say
-from tarlake.errors import CommitUnknownError, TarlakeError
-from tarlake.sizes import format_size
+from tarlake.cli.commits import committing, report
 
 Converter: TypeAlias = Callable[..., int]  # takes `writers.conversion.Settings`, and gives the new version
 
@@ -42,26 +40,13 @@ def _convert(
     from tarlake.storage.store import Store
 
     store = Store.at(dataset, options.storage_options(storage_option))
-    try:
-        with progress_bar("Writing") as show:
-            version = converter(
-                mode=mode.value,
-                shard_size=shard_size,
-                workers=workers,
-                ray=ray,
-                storage_options=store.options,
-                progress=show,
-            )
-    except TarlakeError as error:
-        if not isinstance(error, CommitUnknownError) and "Nothing was committed" not in str(error):
-            error.add_note("Nothing was committed.")
-        raise
-    manifest = versions.load(store, version)
-    rows = f", {counted(manifest.rows, 'row')}" if manifest.rows else ""
-    say(f"Wrote {counted(manifest.commit.records, 'record')} to {store}.")
-    say(
-        f"Version {version} has {counted(manifest.records, 'record')}{rows}: "
-        f"{format_size(manifest.size)} in {counted(len(manifest.shards), 'shard')}."
-    )
-    if manifest.commit.skipped:
-        say(f"Skipped: {reasons(manifest.commit.skipped)}.")
+    with committing("Writing") as show:
+        version = converter(
+            mode=mode.value,
+            shard_size=shard_size,
+            workers=workers,
+            ray=ray,
+            storage_options=store.options,
+            progress=show,
+        )
+    report("Wrote {} to", store, versions.load(store, version))

@@ -1,7 +1,7 @@
 """`adopt`: foreign shards in, one new version out."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from tarlake import parallel
-from tarlake.errors import CommitUnknownError, InputError, StorageError, TarlakeError
+from tarlake.errors import InputError
 from tarlake.hashing import Words
-from tarlake.manifests import commit
+from tarlake.manifests.commit import Change
 from tarlake.manifests.model import Manifest, Mode, Shard
 from tarlake.manifests.schema import Field, Schema
 from tarlake.shards import codec_names, codecs
@@ -26,10 +26,9 @@ from tarlake.writers.adoption.records import Contents
 from tarlake.writers.adoption.shard import Adopted, Terms, adopt_shard, renamed
 from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.lifting import Lifting
-from tarlake.writers.packing.staging import Staging, absent, nothing_written
-from tarlake.writers.writer import writable
+from tarlake.writers.provenance import provenance
+from tarlake.writers.transaction import Transaction, destination, nothing_written
 
-_LISTED_SOURCES = 100
 _COMPARED_KEYS = 1 << 24  # for the count of repeats, at 8 bytes each
 _BYTES_FOR_PROCESSES = 64 << 20  # less takes no longer than starting them
 
@@ -84,11 +83,8 @@ def adopt(
         skip_undecodable: Leave out a record with a member that is not what its extension says. Otherwise
             that whole field stays bytes.
     """
-    store, lifting = writable(url, mode, storage_options), Lifting.of(meta)
-    latest = commit.current(store, mode)
-    if latest is None:
-        store.check_bucket()
-    base = latest if mode == "append" else None
+    lifting = Lifting.of(meta)
+    store, base = destination(url, mode, storage_options)
     found, skipped = find_shards(shards, store)
     sources = _new_to(base, found)
     harvest = _Harvest(Contents(skipped=skipped))
@@ -97,9 +93,11 @@ def adopt(
     if workers is None and total < _BYTES_FOR_PROCESSES and all(one.store.is_local for one in sources):
         workers = 1
 
-    staging = Staging(store, base)
+    options = {"meta": list(lifting.requests), "skip_undecodable": skip_undecodable}
+    transaction = Transaction(store, base, mode, provenance("adopt", options, sources))
+    change = transaction.change
     settled = {entry.extension: name for name, entry in base.fields.items()} if base else {}
-    terms = Terms(store, staging.id, lifting, skip_undecodable, settled)
+    terms = Terms(store, change.id, lifting, skip_undecodable, settled)
     try:
         known, done = {shard.hash for shard in base.shards} if base else set(), 0
         with closing(parallel.run(partial(adopt_shard, terms), enumerate(sources), workers, ray)) as results:
@@ -109,28 +107,12 @@ def adopt(
                 else:
                     harvest.add(source, adopted)
                 progress(done := done + source.size, total)
-        if ray is not None and (lost := absent(store, [shard.index for shard, _ in harvest.shards])):
-            raise StorageError(
-                f"{store.name_of(lost[0].path)} was written, but is not there. Put the dataset on a store "
-                "that all of Ray's nodes share."
-            )
-        change = _change(terms, harvest, base, mode, sources)
-        _remove_files(terms, sparing=change.shards)
-        staging.secure([_own_part(shard) for shard in change.shards])
+        _fill(change, terms, harvest, base)
+        transaction.sweep(sparing=change.shards)
+        manifest = transaction.commit()
     except BaseException:
-        _remove_files(terms)
-        staging.discard()
+        transaction.abandon(transaction.sweep)
         raise
-    try:
-        manifest = commit.commit(store, change)
-    except BaseException as error:
-        if isinstance(error, TarlakeError) and not isinstance(error, CommitUnknownError):
-            _remove_files(terms)
-            staging.discard()
-        else:  # the manifest may exist or yet arrive
-            staging.lease.let_expire()
-        raise
-    staging.lease.release()
     return manifest, _notes(store, harvest)
 
 
@@ -144,13 +126,11 @@ def _new_to(base: Manifest | None, sources: list[Source]) -> list[Source]:
     return [source for source in sources if source.store.url not in sizes]
 
 
-def _change(
-    terms: Terms, harvest: _Harvest, base: Manifest | None, mode: Mode, sources: list[Source]
-) -> commit.Change:
+def _fill(change: Change, terms: Terms, harvest: _Harvest, base: Manifest | None) -> None:
     contents = harvest.contents
-    skipped = dict(+contents.skipped)
+    change.skipped = contents.skipped
     if not harvest.shards:
-        raise nothing_written(terms.store, skipped)
+        raise nothing_written(terms.store, change.skipped)
     terms.lifting.check_used(contents.used)
     names = field_names(contents.fields, terms.settled)
     schema = Schema()
@@ -160,7 +140,7 @@ def _change(
                 f"{extension!r} is the name of another field of {terms.store}. Use a new dataset."
             )
         schema.fields[names[extension]] = _fitted(entry, base.fields.get(names[extension]) if base else None)
-    schema = Schema().followed_by(Schema(schema.fields, contents.metadata))
+    change.schema = Schema().followed_by(Schema(schema.fields, contents.metadata))
 
     def named(own: tuple[Shard, dict[str, str]]) -> Shard:
         """Two extensions may clash although no one shard has both."""
@@ -169,14 +149,7 @@ def _change(
         is_right = all(old == new for old, new in changes.items())
         return shard if is_right else renamed(terms.store, shard, changes, contents.metadata)
 
-    provenance = {
-        "converter": "adopt",
-        "options": {"meta": list(terms.lifting.requests), "skip_undecodable": terms.skip_undecodable},
-        "source_count": len(sources),
-        "sources": [{"url": str(file), "bytes": file.size} for file in sources[:_LISTED_SOURCES]],
-    }
-    shards = tuple(each(named, harvest.shards, terms.store.threads))
-    return commit.Change(terms.write_id, mode, schema, shards, {}, {}, skipped, provenance, None, None)
+    change.shards = each(named, harvest.shards, terms.store.threads)
 
 
 def _fitted(new: Field, old: Field | None) -> Field:
@@ -186,25 +159,6 @@ def _fitted(new: Field, old: Field | None) -> Field:
         if (both.codec, both.dtype) == (old.codec, old.dtype):
             return msgspec.structs.replace(both, optional=new.optional)
     return new
-
-
-def _own_part(shard: Shard) -> Shard:
-    """With its index in place of a tar that is not this write's to look after."""
-    index = shard.index
-    return msgspec.structs.replace(shard, path=index.path, size=index.size) if shard.adopted else shard
-
-
-def _remove_files(terms: Terms, sparing: Iterable[Shard] = ()) -> None:
-    """Those of this write, as far as the store allows. The rest are harmless orphans."""
-    store, kept = terms.store, {path for shard in sparing for path in (shard.path, shard.index.path)}
-    with suppress(StorageError):
-        paths = [
-            f"{folder}/{name}"
-            for folder in ("shards", "_index")
-            for name in store.sizes_in(folder)
-            if name.startswith(f"{terms.write_id}-")
-        ]
-        each(store.remove, [path for path in paths if path not in kept], store.threads)
 
 
 def _notes(store: Store, harvest: _Harvest) -> list[str]:

@@ -1,13 +1,11 @@
 """Finished parts, joined in their order into what one writer would have made of all their records."""
 
-from collections import Counter
 from typing import Any
 
 import msgspec
 
 from tarlake.errors import InputError
-from tarlake.manifests.model import Sequence, Shard
-from tarlake.manifests.schema import Schema
+from tarlake.manifests.commit import Change
 from tarlake.manifests.statistics import Moments
 from tarlake.writers.packing.metadata import check_exact
 from tarlake.writers.packing.records import check_same_sequence
@@ -15,15 +13,10 @@ from tarlake.writers.parts.journal import Finished
 
 
 class Assembly:
-    """Parts may be added in any order."""
+    """Fills `change`. Parts may be added in any order."""
 
-    def __init__(self) -> None:
-        self.shards: list[Shard] = []
-        self.schema = Schema()
-        self.moments: dict[str, Moments] = {}
-        self.skipped: Counter[str] = Counter()
-        self.first_sequence: Sequence | None = None
-        self.last_sequence: Sequence | None = None
+    def __init__(self, change: Change) -> None:
+        self._change = change
         self.results: list[Any] = []
         self.notes: list[str] = []
         self._huge_columns: set[str] = set()
@@ -34,7 +27,7 @@ class Assembly:
         while (due := self._early.pop(len(self.notes), None)) is not None:
             self.notes.append(due.path)
             self.results += due.results
-            self.skipped.update(due.skipped)
+            self._change.skipped.update(due.skipped)
             try:
                 if due.shards:
                     self._join(due)
@@ -44,20 +37,21 @@ class Assembly:
                 ) from None
 
     def _join(self, part: Finished) -> None:
-        self.schema = self.schema.followed_by(part.schema, may_widen=True)
+        change = self._change
+        change.schema = change.schema.followed_by(part.schema, may_widen=True)
         self._huge_columns.update(part.huge_columns)
-        check_exact(self.schema, self._huge_columns)
+        check_exact(change.schema, self._huge_columns)
         for name, stored in part.stats.items():
-            new, old = Moments.from_stored(stored), self.moments.get(name)
+            new, old = Moments.from_stored(stored), change.moments.get(name)
             if old is not None and old.count.shape != new.count.shape:
                 raise InputError(f"The last axis of {name!r} varies in size. Take it out of `stats`.")
-            self.moments[name] = new if old is None else old.merged(new)
+            change.moments[name] = new if old is None else old.merged(new)
         first, *others = part.shards
-        before, after = self.last_sequence, part.first_sequence
+        before, after = change.last_sequence, part.first_sequence
         if before is not None and after is not None and before.name == after.name:
             check_same_sequence(before, after)
             first = msgspec.structs.replace(first, continues=True)
-        if not self.shards:
-            self.first_sequence = after
-        self.shards += [first, *others]
-        self.last_sequence = part.last_sequence
+        if not change.shards:
+            change.first_sequence = after
+        change.shards += [first, *others]
+        change.last_sequence = part.last_sequence

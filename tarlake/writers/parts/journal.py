@@ -1,7 +1,9 @@
 """The notes that finished parts leave in a dataset, so that a write which is run again can keep them."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -14,7 +16,7 @@ from tarlake.storage.outputs import write_file
 from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers.packing.packer import remove
-from tarlake.writers.packing.staging import absent, files_of
+from tarlake.writers.transaction import absent, files_of
 
 FOLDER = "_parts"
 
@@ -50,18 +52,25 @@ def record(store: Store, part: Finished) -> Finished:
 class Journal:
     """One write's view of the notes. It never removes another write's shards: that one may be running."""
 
-    def __init__(self, store: Store, write_id: str) -> None:
-        self._store, self._id = store, write_id
-        self._earlier: dict[str, list[str]] = {}
-        for file in sorted(store.sizes_in(FOLDER)):
-            self._earlier.setdefault(file.removesuffix(".json").partition("-")[2], []).append(file)
+    def __init__(self, store: Store, write_id: str, is_current: Callable[[Any], bool]) -> None:
+        self._store = store
+        self._id = write_id
+        self._is_current = is_current
         self._leases: dict[str, Lease] = {}
         self.kept: list[str] = []  # the notes of the earlier parts that this write uses
+
+    @cached_property
+    def _earlier(self) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        for file in sorted(self._store.sizes_in(FOLDER)):
+            files.setdefault(file.removesuffix(".json").partition("-")[2], []).append(file)
+        return files
 
     def earlier(self, name: str) -> Finished | None:
         """The part of this name, if an earlier run finished it and all of it is still there."""
         for file in self._earlier.get(name, ()):
-            if (part := self._read(f"{FOLDER}/{file}")) is not None:
+            part = self._read(f"{FOLDER}/{file}")
+            if part is not None and all(map(self._is_current, part.results)):
                 if part.id not in self._leases:  # first, or `gc` could take the files after they were seen
                     self._leases[part.id] = Lease(self._store, part.id)
                     self._leases[part.id].take()
@@ -75,24 +84,16 @@ class Journal:
         paths = [f"{FOLDER}/{file}" for file in self._store.sizes_in(FOLDER) if file.startswith(self._id)]
         return list(filter(None, each(self._read, paths, self._store.threads)))
 
-    def sweep(self, shards: list[Shard]) -> None:
-        """Remove this write's shards and indexes but these, such as those of a worker that was killed."""
-        spared = {file.path for file in files_of(shards)}
-        for folder in ("shards", "_index"):
-            own = (f"{folder}/{file}" for file in self._store.sizes_in(folder) if file.startswith(self._id))
-            self._remove([path for path in own if path not in spared])
+    def forget(self, notes: list[str]) -> None:
+        remove(self._store, notes)
 
-    def close(self, notes: list[str], is_committed: bool) -> None:
-        """Remove these notes, and let go of the earlier runs' files."""
-        self._remove(notes)
+    def close(self, is_committed: bool) -> None:
+        """Let go of the earlier runs' files."""
         for lease in self._leases.values():
             lease.release() if is_committed else lease.let_expire()
         if self._store.is_local:
             with suppress(OSError):
                 os.rmdir(self._store.url_of(FOLDER))
-
-    def _remove(self, paths: list[str]) -> None:
-        each(lambda path: remove(self._store, [path]), paths, self._store.threads)
 
     def _read(self, path: str) -> Finished | None:
         with suppress(MissingFileError, msgspec.DecodeError):  # its writer was killed in mid-sentence

@@ -1,17 +1,18 @@
 """A part: a run of units that fills about one shard, converted wherever there is a free core."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from tarlake.manifests.commit import Change
 from tarlake.manifests.schema import Schema
 from tarlake.storage.store import Store
 from tarlake.writers.packing.packer import Packer
 from tarlake.writers.packing.records import Intake
 from tarlake.writers.parts import journal
-from tarlake.writers.units import Convert, Unit
+from tarlake.writers.units import Convert, Output, Unit
 
 CARRIED_BYTES = 48 << 20  # of input in one part, which the parent holds for each worker
 
@@ -55,9 +56,11 @@ class Recipe:
 
     def __call__(self, part: Part, advance: Callable[[int], None] = lambda work: None) -> journal.Finished:
         # Each try has names of its own, since one that was given up for dead may still be writing.
-        name = f"{self.write_id}-{part.number:06d}-{secrets.token_hex(2)}"
-        packer = Packer(self.store, name, self.shard_size, Intake(self.base, self.timed, self.measured))
-        output, results, work = _Output(packer, self.tag, self.threads, advance), [], 0
+        change = Change(f"{self.write_id}-{part.number:06d}-{secrets.token_hex(2)}")
+        packer = Packer(self.store, change, self.shard_size, Intake(self.base, self.timed, self.measured))
+        output = Output(self.threads, packer, self.tag, advance)
+        results = []
+        work = 0
         try:
             for unit in part.units:
                 output.left = unit.work
@@ -68,42 +71,18 @@ class Recipe:
         except BaseException:
             packer.discard()
             raise
-        intake = packer.intake
         finished = journal.Finished(
             self.write_id,
             part.number,
             part.name,
             work,
-            tuple(packer.shards),
-            intake.schema,
-            {name: moments.stored() for name, moments in packer.moments.items()},
-            dict(packer.skipped),
-            sorted(intake.metadata.huge_columns),
-            intake.first_sequence,
-            intake.sequence,
+            tuple(change.shards),
+            change.schema,
+            {name: moments.stored() for name, moments in change.moments.items()},
+            dict(change.skipped),
+            sorted(packer.intake.metadata.huge_columns),
+            change.first_sequence,
+            change.last_sequence,
             results,
         )
         return journal.record(self.store, finished)
-
-
-class _Output:
-    def __init__(self, packer: Packer, tag: str, threads: int, advance: Callable[[int], None]) -> None:
-        self.threads, self.left = threads, 0
-        self._packer, self._tag, self._advance = packer, tag, advance
-
-    def write(
-        self,
-        key: str,
-        fields: Mapping[str, Any],
-        meta: Mapping[str, Any] | None = None,
-        sequence: str | int | None = None,
-    ) -> None:
-        self._packer.write(key + self._tag if self._tag else key, fields, meta, sequence)
-
-    def skip(self, reason: str, count: int = 1) -> None:
-        self._packer.skip(reason, count)
-
-    def advance(self, size: int) -> None:
-        size = min(size, self.left)
-        self.left -= size
-        self._advance(size)

@@ -8,13 +8,10 @@ from itertools import chain, islice
 
 from tarlake import parallel
 from tarlake.errors import InputError, StorageError
-from tarlake.manifests import commit
-from tarlake.manifests.model import Manifest
-from tarlake.storage.store import Store
-from tarlake.writers.packing.staging import Staging, absent, files_of
 from tarlake.writers.parts.assembly import Assembly
 from tarlake.writers.parts.journal import Journal
 from tarlake.writers.parts.part import Part, Recipe
+from tarlake.writers.transaction import Transaction
 
 log = logging.getLogger("tarlake")
 
@@ -22,15 +19,12 @@ log = logging.getLogger("tarlake")
 class Publication:
     """A `with` block that ends without `commit` keeps the finished parts, unless the input was at fault."""
 
-    def __init__(self, store: Store, base: Manifest | None, advance: Callable[[int], None]) -> None:
-        self.staging, self.assembly = Staging(store, base), Assembly()
-        self._store, self._advance = store, advance
-        self._has_workers = self._is_committing = False
-        try:
-            self._journal = Journal(store, self.staging.id)
-        except BaseException:
-            self.staging.discard()
-            raise
+    def __init__(self, transaction: Transaction, journal: Journal, advance: Callable[[int], None]) -> None:
+        self.assembly = Assembly(transaction.change)
+        self._transaction = transaction
+        self._journal = journal
+        self._advance = advance
+        self._has_workers = False
 
     def __enter__(self) -> "Publication":
         return self
@@ -38,15 +32,13 @@ class Publication:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             return
-        if self._is_committing:  # the manifest may exist or yet arrive, or be a twin's that shares the files
-            self._journal.close([], False)
-            self.staging.lease.let_expire()
-            return
         try:
-            self._give_up(keep=not isinstance(error, InputError))
+            if not self._transaction.keeps_files:
+                self._tidy(keep=not isinstance(error, InputError))
         except StorageError:
-            self._journal.close([], False)
-            self.staging.lease.let_expire()
+            self._transaction.keeps_files = True
+        self._journal.close(is_committed=False)
+        self._transaction.abandon()
 
     def write(self, recipe: Recipe, parts: Iterable[Part], workers: int, ray: str | None) -> None:
         """Add the parts to `assembly`. Those that an earlier run finished are not converted again."""
@@ -68,21 +60,12 @@ class Publication:
                 self.assembly.add(one)
                 self._advance(one.work)
         if ray is not None:
-            self._journal.sweep(self.assembly.shards)
+            self._transaction.sweep(sparing=self._transaction.change.shards)
 
-    def commit(self, change: commit.Change) -> int:
-        self.staging.secure(change.shards)
-        if (self._has_workers or self._journal.kept) and (
-            lost := absent(self._store, files_of(change.shards))
-        ):
-            raise StorageError(
-                f"{self._store.name_of(lost[0].path)} was written, but is not there now. If the workers are "
-                "on other machines, write to a store that all of them share. Else run the write again."
-            )
-        self._is_committing = True
-        version = commit.commit(self._store, change).version
-        self._journal.close(self.assembly.notes, True)
-        self.staging.lease.release()
+    def commit(self) -> int:
+        version = self._transaction.commit(is_shared=True).version
+        self._journal.forget(self.assembly.notes)
+        self._journal.close(is_committed=True)
         if kept := len(self._journal.kept):
             log.warning("An earlier run had finished %d of the %d parts.", kept, len(self.assembly.notes))
         return version
@@ -95,13 +78,15 @@ class Publication:
                 self.assembly.add(finished)
                 self._advance(finished.work)
 
-    def _give_up(self, keep: bool) -> None:
+    def _tidy(self, keep: bool) -> None:
+        """Remove what the next run could not use."""
         own = self._journal.own()
-        self._journal.close([] if keep else [part.path for part in own], False)
-        if self._has_workers or (own and not keep):
-            self._journal.sweep([shard for part in own if keep for shard in part.shards])
-        if keep and (count := len(own) + len(self._journal.kept)):
-            self.staging.lease.let_expire()
+        if not keep:
+            self._journal.forget([part.path for part in own])
+            self._transaction.sweep()
+            return
+        if self._has_workers:
+            self._transaction.sweep(sparing=[shard for part in own for shard in part.shards])
+        if count := len(own) + len(self._journal.kept):
+            self._transaction.keeps_files = True
             log.warning("Parts that are finished and kept: %d. Run the same write again to go on.", count)
-        else:
-            self.staging.discard()
