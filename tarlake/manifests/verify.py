@@ -82,8 +82,8 @@ def _check_shards(store: Store, quick: bool, shards: tuple[Shard, ...]) -> list[
 
 
 def _check_file(store: Store, file: File, quick: bool = False) -> Kind | None:
-    def read(start: int) -> memoryview | bytes:
-        return store.view_range(file.path, start, min(start + _CHUNK, file.size))
+    def read(start: int) -> bytes:
+        return store.read_range(file.path, start, min(start + _CHUNK, file.size))
 
     try:
         size = store.size(file.path)
