@@ -9,7 +9,8 @@ from tarlake.release import RELEASE as __version__
 if TYPE_CHECKING:
     from tarlake import transforms
     from tarlake.readers.dataset import Dataset, open
-    from tarlake.readers.streams.stream import Stream, mix
+    from tarlake.readers.streams.mix import mix
+    from tarlake.readers.streams.stream import Stream
     from tarlake.readers.streams.zip import zip
     from tarlake.writers.custom import write
     from tarlake.writers.writer import Writer
@@ -36,7 +37,7 @@ _HOMES = {
     "Dataset": "readers.dataset",
     "Stream": "readers.streams.stream",
     "Writer": "writers.writer",
-    "mix": "readers.streams.stream",
+    "mix": "readers.streams.mix",
     "open": "readers.dataset",
     "write": "writers.custom",
     "zip": "readers.streams.zip",

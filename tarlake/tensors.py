@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import torch
 
 _TORCH_DTYPES = frozenset(
     map(np.dtype, ["?", "b", "B", "h", "H", "i", "I", "l", "L", "q", "Q", "e", "f", "d", "F", "D"])
 )
 
 
-def is_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+def is_tensor(value: Any) -> "TypeGuard[torch.Tensor]":
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def to_array(column: Any) -> Any:
@@ -29,9 +31,19 @@ def to_array(column: Any) -> Any:
     return column
 
 
+def copy_to_array(value: Any) -> Any:
+    """A tensor as an array wherever it lies, and anything else as it is."""
+    if not is_tensor(value):
+        return value
+    if str(value.dtype) == "torch.bfloat16":  # NumPy lacks it
+        value = value.float()
+    return value.detach().cpu().numpy()
+
+
 def to_tensors(columns: Mapping[str, Any]) -> dict[str, Any]:
     """With arrays as tensors of the same memory, but for dtypes that torch lacks."""
-    from_numpy, result = _from_numpy(), dict(columns)
+    from_numpy = _from_numpy()
+    result = dict(columns)
     for name, column in columns.items():
         if type(column) is np.ndarray:
             if column.dtype in _TORCH_DTYPES:

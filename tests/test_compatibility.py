@@ -22,8 +22,8 @@ from tests.support import kept, sources
 SURFACE = Path(__file__).parent / "data" / "surface.txt"
 
 # What tarlake's own pipelines and converters call, and the manual leaves out.
-_INTERNAL = {"needs", "needs_all", "gives", "drops", "apply", "edit", "bind", "run", "run_reporting", "file"}
-_INTERNAL |= {"describe", "is_random", "encode_batch", "encode_many", "dump"}
+_INTERNAL = {"encode_batch", "encode_many", "dump"}
+_OF_ALL_TRANSFORMS = {name for name in vars(transforms.Transform) if name not in ("__call__", "batch")}
 _SPECIAL = {"__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -54,11 +54,14 @@ def python_lines():
         tarlake.Dataset,
         tarlake.Stream,
         transforms.FastTokenizer,
+        transforms.Context,
+        transforms.Origin,
+        transforms.Form,
         Loader,
         Zip,
         Tokenizer,
     )  # not built
-    for name, value in (names | {kind.__name__: kind for kind in received[3:]}).items():
+    for name, value in (names | {kind.__name__: kind for kind in received[-3:]}).items():
         if not inspect.isclass(value):
             yield name + (signature(value) if callable(value) else "")
         elif issubclass(value, Exception):
@@ -69,6 +72,8 @@ def python_lines():
                 one for kind in value.__mro__ if kind.__module__.startswith("tarlake") for one in vars(kind)
             }
             fields = getattr(value, "__dataclass_fields__", {})
+            if transforms.Transform in value.__mro__[1:]:
+                own -= _OF_ALL_TRANSFORMS
             for member in sorted(own - _INTERNAL - fields.keys()):
                 if member in _SPECIAL or not member.startswith("_"):
                     found = getattr(value, member)

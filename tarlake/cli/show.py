@@ -8,7 +8,7 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.output import say, say_json
-from tarlake.errors import InputError, whole_number
+from tarlake.errors import InputError, MissingKeyError, whole_number
 from tarlake.sizes import format_size
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def show(
     from tarlake.manifests import versions
     from tarlake.preview.examples import examples
     from tarlake.preview.page import page
-    from tarlake.preview.records import number_of
+    from tarlake.readers.views import keys
     from tarlake.readers.views.snapshot import Snapshot
     from tarlake.storage.cache import Cache
     from tarlake.storage.store import Store
@@ -59,9 +59,12 @@ def show(
     store = Store.at(dataset, options.storage_options(storage_option))
     snapshot = Snapshot(store, versions.load(store, version), Cache.at(None, None))
     total = snapshot.records
-    first = (
-        whole_number("--start", start or 0, -total, total - 1) if key is None else number_of(snapshot, key)
-    )
+    first = whole_number("--start", start or 0, -total, total - 1)
+    if key is not None and (first := next(keys.search(snapshot, key), -1)) < 0:
+        hint = f" For the record with that number, pass --start {key}." if key.isdecimal() else ""
+        raise MissingKeyError(
+            f"No record of {snapshot} has the key {key!r}. `tarlake query` lists the keys.{hint}"
+        )
     numbers = range(total)[first:][:count]
 
     summary: dict[str, Any] = {"url": str(store), "version": snapshot.manifest.version, "records": total}

@@ -12,6 +12,8 @@ ColumnType: TypeAlias = Literal["null", "bool", "int64", "float64", "text"]
 MetaValue: TypeAlias = bool | int | float | str | None
 
 LENGTH, IS_PAD = "_length", "_is_pad"  # what a batch appends to a field's name
+# The names of `shards.codecs`, apart from their code, so that reading a manifest needs no NumPy.
+CODECS = {"npy", "frames", "text", "int", "json", "msgpack", "bytes", "npy_file", "npz", "tenbin"}
 
 
 class Field(msgspec.Struct, frozen=True):
@@ -35,6 +37,11 @@ class Column(msgspec.Struct, frozen=True):
 
     type: ColumnType
     nullable: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        """Whether a batch has it as a list."""
+        return self.type in ("text", "null")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import msgspec
 
 from tarlake.errors import DamageError, InputError, MissingFileError, whole_number
 from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
-from tarlake.shards import codec_names
+from tarlake.manifests.schema import CODECS
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import format_size
 from tarlake.storage.failures import explained
@@ -129,7 +129,7 @@ def _read(store: Store, version: int) -> Manifest:
     if manifest.version != version:
         raise _damaged(store, version, f"it holds version {manifest.version}")
     for name, field in manifest.fields.items():
-        if field.codec not in codec_names.KNOWN:
+        if field.codec not in CODECS:
             raise _too_new(store, version, f"the codec {field.codec!r} for the field {name!r}")
     return manifest
 

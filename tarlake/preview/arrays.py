@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tarlake.manifests.schema import format_shape
 from tarlake.preview.members import MOST_BYTES, Member, TooLarge
-from tarlake.shards import codec_names, foreign_arrays
+from tarlake.shards import codecs, foreign_arrays
 from tarlake.shards.checksums import PIECE
 from tarlake.workers import each
 
@@ -71,12 +71,12 @@ class Array:
 
 def arrays_of(member: Member) -> dict[str, Array]:
     """A member's arrays, by what to add to the field's name. There are none if it holds something else."""
-    codec = member.field.codec
-    if codec in (codec_names.NPY, codec_names.NPY_FILE):
+    codec = member.codec
+    if codec in (codecs.NPY, codecs.NPY_FILE):
         return {"": _npy(member)}
-    if codec == codec_names.TENBIN:
+    if codec is codecs.TENBIN:
         return {f"[{at}]": Array.of(one) for at, one in enumerate(foreign_arrays.decode_ten(member.whole()))}
-    if codec == codec_names.NPZ:
+    if codec is codecs.NPZ:
         content = member.whole()
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:

@@ -9,7 +9,7 @@ from tarlake.preview.arrays import arrays_of
 from tarlake.preview.figure import Assets, Figure, Subject, first_of
 from tarlake.preview.kinds import KINDS, plain
 from tarlake.preview.members import Member
-from tarlake.preview.records import Record, records
+from tarlake.preview.records import Listing, listings
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.sizes import format_size
 
@@ -29,7 +29,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Example:
-    record: Record
+    record: Listing
     panels: list[Panel]
     notes: list[str]
 
@@ -37,7 +37,7 @@ class Example:
 def examples(snapshot: Snapshot, numbers: range) -> Iterator[Example]:
     """Each is read when it is asked for. Raises `DamageError` if bytes that it needs are damaged."""
     assets = Assets(snapshot)
-    for record in records(snapshot, numbers):
+    for record in listings(snapshot, numbers):
         members = record.members[:_FIELDS]
         subjects = (Subject(member, None, record.metadata, assets) for member in members)
         panels = [panel for subject in subjects for panel in _panels(subject)]

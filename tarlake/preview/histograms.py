@@ -30,13 +30,11 @@ def section(snapshot: Snapshot) -> list[Html]:
     columns = snapshot.manifest.metadata
     if not (names := list(columns)[:_COLUMNS]):
         return []
-    groups, cards = sample(snapshot, names), []
-    for name in names:
-        counts: Counter[Any] = Counter()
-        for size, found in groups:
-            counts.update(found[name].to_pylist() if name in found else [None] * size)
-        cards.append(_card(name, columns[name].type, histogram(counts, columns[name].type)))
-    seen = sum(size for size, _ in groups)
+    found = sample(snapshot, {name: columns[name] for name in names})
+    cards = [
+        _card(name, columns[name].type, histogram(Counter(found[name]), columns[name].type)) for name in names
+    ]
+    seen = len(found[names[0]])
     scope = f"A sample of {seen:,} of the" if seen < snapshot.records else "All"
     notes = [f"{scope} {snapshot.records:,} records."] * (snapshot.records > 1)
     notes += first_of(len(names), len(columns), "columns")

@@ -6,9 +6,11 @@ import zlib
 from dataclasses import dataclass
 
 from tarlake.errors import DamageError, InputError, MissingFileError
-from tarlake.manifests import versions
+from tarlake.manifests import index, versions
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.table import Table
 from tarlake.shards.checksums import PIECE, checksum
+from tarlake.shards.codecs import BY_NAME, Codec
 from tarlake.sizes import format_size
 from tarlake.storage.store import Store
 
@@ -22,17 +24,27 @@ class TooLarge(InputError):
 
 @dataclass(frozen=True)
 class Member:
-    """One field of one record. `frame_ends` are those of the codec `frames`."""
+    """One field of the record at a slot of a table."""
 
     store: Store
     shard: str
     key: str
     name: str
     field: Field
-    offset: int
-    size: int
-    checksums: list[int]
-    frame_ends: list[int]
+    table: Table
+    slot: int
+
+    @property
+    def size(self) -> int:
+        return int(self.table.column(index.SIZE + self.name)[self.slot])
+
+    @property
+    def frame_ends(self) -> list[int]:
+        return self._list(index.FRAMES) if self.codec.has_frames else []
+
+    @property
+    def codec(self) -> Codec:
+        return BY_NAME[self.field.codec]
 
     @property
     def is_compressed(self) -> bool:
@@ -45,13 +57,16 @@ class Member:
             raise TooLarge
         if stop <= start:
             return b""
-        first, last = start - start % PIECE, min(stop + -stop % PIECE, self.size)
+        first = start - start % PIECE
+        last = min(stop + -stop % PIECE, self.size)
+        offset = int(self.table.column(index.OFFSET + self.name)[self.slot])
+        checksums = self._list(index.CHECKSUMS)
         try:
-            data = memoryview(self.store.read_range(self.shard, self.offset + first, self.offset + last))
+            data = memoryview(self.store.read_range(self.shard, offset + first, offset + last))
         except MissingFileError:
             raise self._damage(f"is missing, and with it the record {self.key!r}") from None
         for at in range(0, last - first, PIECE):
-            if checksum(data[at : at + PIECE]) != self.checksums[(first + at) // PIECE]:
+            if checksum(data[at : at + PIECE]) != checksums[(first + at) // PIECE]:
                 raise self._damage(
                     f"is damaged: the field {self.name!r} of the record {self.key!r} fails its checksum"
                 )
@@ -79,6 +94,10 @@ class Member:
         if not is_whole:
             raise TooLarge
         return content
+
+    def _list(self, prefix: str) -> list[int]:
+        values, starts = self.table.lists(prefix + self.name)
+        return list(values[starts[self.slot] : starts[self.slot + 1]].tolist())
 
     def _damage(self, fault: str) -> DamageError:
         shard = self.store.name_of(self.shard)

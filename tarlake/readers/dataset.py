@@ -13,10 +13,12 @@ from tarlake.errors import InputError, MissingKeyError, OutOfRangeError, listing
 from tarlake.manifests import statistics, versions
 from tarlake.manifests.schema import Schema
 from tarlake.readers.batches import collate
+from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch import reader
 from tarlake.readers.notebook import notebook
-from tarlake.readers.order.order import DEFAULT_LANES
-from tarlake.readers.views.keys import finder_of
+from tarlake.readers.order.order import DEFAULT_LANES, block_examples
+from tarlake.readers.order.steps import Pace, Place
+from tarlake.readers.views import keys
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, ints
@@ -65,8 +67,8 @@ class Dataset:
         return len(self._view)
 
     def __repr__(self) -> str:
-        unit = "records" if self._view.windows is None else "windows"
-        return f"<Dataset of {len(self):,} {unit} with {listing(self._view.names)}: {self._view.snapshot}>"
+        view = self._view
+        return f"<Dataset of {len(self):,} {view.kind.noun}s with {listing(view.names)}: {view.snapshot}>"
 
     def _repr_html_(self) -> str:
         return str(notebook(self._view))
@@ -77,13 +79,7 @@ class Dataset:
     def __getitem__(self, which: slice) -> "Dataset": ...
     def __getitem__(self, which: int | str | slice) -> "dict[str, Any] | Dataset":
         if isinstance(which, slice):
-            try:
-                places = range(len(self))[which]
-            except (TypeError, ValueError) as error:
-                raise InputError(f"Cannot take {which} of a dataset: {error}.") from None
-            if places.step < 0:
-                raise InputError("A slice of a dataset cannot run backwards. Use a positive step.")
-            return Dataset(self._view.sliced(places))
+            return Dataset(self._view.then(View.sliced, which))
         return self.__getitems__([which])[0]
 
     def __getitems__(self, which: Sequence[int | str]) -> list[dict[str, Any]]:
@@ -150,19 +146,12 @@ class Dataset:
 
     def where(self, condition: "str | pl.Expr") -> "Dataset":
         """The records whose row of `index()` meets a condition: SQL text, or a polars expression."""
-        from tarlake.readers.views import metadata
-
-        view = self._view
-        if view.windows is not None and view.windows.kept is not None:
-            raise InputError("A slice of windows cannot be filtered. Call `where` first, and slice after it.")
-        return Dataset(
-            view.keeping(view.selection.where(metadata.matching(view.snapshot, view.selection, condition)))
-        )
+        return Dataset(self._view.then(View.where, condition))
 
     def select(self, *names: str | Sequence[str]) -> "Dataset":
         """Examples with just these fields and metadata columns. Nothing else is read."""
         flat: Any = tuple(name for one in names for name in (one if isinstance(one, list | tuple) else [one]))
-        return Dataset(self._view.selecting(flat))
+        return Dataset(self._view.then(View.select, flat))
 
     def partition(self, index: int, count: int) -> "Dataset":
         """One of `count` contiguous, disjoint parts, the last of which takes the remainder.
@@ -170,7 +159,8 @@ class Dataset:
         A single sequence is cut by rows. Otherwise parts hold whole sequences, or records.
         """
         count = whole_number("The count of parts", count, 1)
-        return Dataset(self._view.partition(whole_number("The part's index", index, 0, count - 1), count))
+        index = whole_number("The part's index", index, 0, count - 1)
+        return Dataset(self._view.then(View.partition, index, count))
 
     def windows(
         self, n: int | Mapping[str, int], stride: int = 1, step: int = 1, pad: bool = False
@@ -184,7 +174,7 @@ class Dataset:
             step: The rows from one of a window's rows to its next.
             pad: Whether windows start up to the last row. They then repeat it, and add `<field>_is_pad`.
         """
-        return Dataset(self._view.windowed(n, stride, step, pad))
+        return Dataset(self._view.then(View.windows, n, stride, step, pad))
 
     def stream(
         self,
@@ -198,6 +188,7 @@ class Dataset:
         *,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: int = 100,
+        prefetch: bool = True,
     ) -> "Stream":
         """Batches of this rank, in an order that no count of ranks or workers and no batch size changes.
 
@@ -211,17 +202,33 @@ class Dataset:
             lanes: How many places of the dataset a shuffle reads at once. Best a multiple of `world_size`.
             on_error: With "skip", a damaged example is logged and gives a filler whose `__valid__` is false.
             max_skipped: How many damaged examples a rank skips before it raises after all.
+            prefetch: Whether a thread reads ahead while the loop works.
         """
-        from tarlake.readers.order.steps import Pace
+        from tarlake.readers.streams import ranks
+        from tarlake.readers.streams.advice import advise
+        from tarlake.readers.streams.cursor import Cursor
         from tarlake.readers.streams.examples import Examples
         from tarlake.readers.streams.stream import Stream
 
         if on_error not in ("raise", "skip"):
             raise InputError(f"on_error is {on_error!r}. Pass 'raise' or 'skip'.")
-        limit = whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else None
-        seed, lanes = whole_number("seed", seed, 0, 2**64 - 1), whole_number("lanes", lanes, 1, 2**16)
-        pace = Pace.of(batch_size, rank, world_size, drop_last)
-        return Stream(Examples.of(self._view, pace, seed, bool(shuffle), lanes, limit))
+        kind = self._view.kind
+        lanes = whole_number("lanes", lanes, 1, 2**16)
+        batch_size = whole_number("batch_size", batch_size, 1, 2**31)
+        epochs = Examples(
+            pipeline=Pipeline(reader.layout_of(self._view)),
+            pace=Pace(batch_size, *ranks.find(rank, world_size), bool(drop_last)),
+            length=len(kind),
+            seed=whole_number("seed", seed, 0, 2**64 - 1),
+            shuffle=bool(shuffle),
+            lanes=lanes,
+            view=self._view,
+            block=block_examples(len(kind), kind.size, kind.least_block, lanes, bool(shuffle)),
+            max_skipped=whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else -1,
+            prefetch=bool(prefetch),
+        )
+        advise(epochs.backend)
+        return Stream(Cursor(epochs, Place(0, 0)))
 
     def to_webdataset(self, shardshuffle: int = 0, resampled: bool = False, seed: int | None = None) -> Any:
         """A `webdataset.WebDataset` of these records and fields, as bytes: go on with `.decode()`.
@@ -236,7 +243,7 @@ class Dataset:
     def _read(self, indices: Ints) -> list[dict[str, Any]]:
         if not len(indices):
             return []
-        examples = collate.split(*reader.read(self._view, indices), reader.layout_of(self._view))
+        examples = collate.split(reader.read(self._view, indices), reader.layout_of(self._view))
         if len(examples) == 1:
             return examples
         # Copies, so that keeping one example does not keep its neighbours.
@@ -271,9 +278,11 @@ class Dataset:
 
     def _places_of(self, key: str) -> Ints:
         view = self._view
-        if view.windows is not None:
-            raise InputError(f"A window has a number and no key. Look {key!r} up before you call `windows`.")
-        records = finder_of(view.snapshot).candidates(key)
+        if not view.kind.is_record:
+            raise InputError(
+                f"A {view.kind.noun} has a number and no key. Look {key!r} up before you call `windows`."
+            )
+        records = keys.candidates(view.snapshot, key)
         records = records[view.selection.count_below(records + 1) > view.selection.count_below(records)]
         matches = [found == key for found in reader.keys_of(view, records)]
         return view.selection.count_below(records[np.array(matches, bool)])

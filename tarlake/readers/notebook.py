@@ -30,7 +30,7 @@ def schema_table(schema: Schema, **cell: object) -> Html:
 
 def notebook(view: View) -> Html:
     """With no style sheet, so that it follows the notebook's theme."""
-    unit = ("record" if view.windows is None else "window") + "s" * (len(view) != 1)
+    unit = view.kind.noun + "s" * (len(view) != 1)
     heading = tag("p", tag("b", f"Dataset of {len(view):,} {unit}"), f": {view.snapshot}")
     # These classes keep MathJax from setting a name between dollar signs as a formula.
     untouched = "tex2jax_ignore mathjax_ignore"

@@ -17,7 +17,7 @@ _REMOTE_BLOCK = 16 << 20
 
 
 def pipeline(view: View, shardshuffle: int, resampled: bool, seed: int | None) -> Any:
-    if view.windows is not None or view.rows is not None:
+    if not view.kind.is_record or view.kind.scope.rows is not None:
         raise InputError(
             "webdataset reads whole records, not windows or parts of a sequence. Call `to_webdataset` "
             "before `windows` and `partition`."
@@ -28,7 +28,7 @@ def pipeline(view: View, shardshuffle: int, resampled: bool, seed: int | None) -
             "Select fields only, and take metadata from `index()`."
         )
     snapshot = view.snapshot
-    touched = view.selection.parts_touched(snapshot.first_records)
+    touched = view.selection.touched(snapshot.first_records)
     if not touched:
         raise InputError(f"This view of {snapshot} has no record. Check its filter.")
     numbers = {snapshot.store.name_of(snapshot.manifest.shards[number].path): number for number in touched}

@@ -5,41 +5,23 @@ import io
 import json
 import operator
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
+from tarlake.runs import Ints, unroll
 from tarlake.shards import foreign_arrays, npy, pictures
-from tarlake.shards.codec_names import BYTES, FRAMES, INT, JSON, MSGPACK, NPY, NPY_FILE, NPZ, TENBIN, TEXT
 from tarlake.shards.names import codec_suffix
 
-# The suffixes are those that `webdataset` decodes in the same way.
-_BY_SUFFIX = {
-    "npy": NPY,
-    **dict.fromkeys(["txt", "text", "transcript"], TEXT),
-    **dict.fromkeys(["cls", "cls2", "index", "inx", "id"], INT),
-    **dict.fromkeys(["json", "jsn"], JSON),
-    **dict.fromkeys(["mp", "msg"], MSGPACK),
-}
-_FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
 COPIED_BYTES = 16 << 10  # of an array: a larger one is written from where it lies
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 INT64 = range(-(2**63), 2**63)
 
-DECODERS: dict[str, Callable[[bytes], Any]] = {
-    NPY: lambda payload: np.lib.format.read_array(io.BytesIO(payload), allow_pickle=False),
-    TEXT: bytes.decode,
-    INT: int,
-    JSON: json.loads,
-    MSGPACK: msgspec.msgpack.decode,
-    BYTES: bytes,
-    NPY_FILE: foreign_arrays.decode_npy,
-    NPZ: foreign_arrays.decode_npz,
-    TENBIN: foreign_arrays.decode_ten,
-}
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 class Encoded(msgspec.Struct, gc=False):
@@ -54,75 +36,126 @@ class Encoded(msgspec.Struct, gc=False):
     array: NDArray[Any] | None = None
 
 
-def codec_of(extension: str, timed: bool) -> str:
-    suffix = codec_suffix(extension)
-    if not timed:
-        return _BY_SUFFIX.get(suffix, BYTES)
-    if extension.endswith(".gz") or not (suffix == "npy" or suffix in pictures.FORMATS):
+Encode: TypeAlias = Callable[[Any], Encoded]
+
+
+class Rows(NamedTuple):
+    """`rows` rows from row `first` of each of some members, and what the index tells of those members."""
+
+    first: Ints
+    rows: Ints
+    total: Ints  # the member's rows
+    size: Ints  # its bytes
+    row_bytes: int  # of a decoded row
+    frame_ends: tuple[Ints, Ints] | None  # of all members, and where each of these has its own
+
+
+class ByteRanges(NamedTuple):
+    """Bytes of the members of some `Rows`. A range decodes to the rows from `first + skipped` on."""
+
+    member: Ints | slice
+    skipped: Ints | int
+    start: Ints
+    stop: Ints
+
+
+@dataclass(frozen=True)
+class Codec:
+    """One way to store a field. This base stores a whole value, which has no rows."""
+
+    name: str
+    decode: Callable[[bytes], Any]  # a payload, or one of the `byte_ranges` of a timed field
+    dump: Callable[[Any], bytes | None] = lambda value: None  # None for a value of another type
+    takes: str = "bytes"
+    is_text: bool = False  # the payload is one string or number, in UTF-8
+    is_nested: bool = False  # a value may have dicts and lists
+    is_number: bool = False  # a batch has the values as int64
+    is_raw: bool = False  # the payload ends with an array's own bytes, so they need no decoding
+    has_frames: bool = False  # the index tells where each row ends
+
+    def byte_ranges(self, wanted: Rows) -> ByteRanges:
+        """Where these rows of a timed field lie."""
+        raise InputError(f"A field that is stored as {self.name} has no rows.")
+
+    def encoder(self, suffix: str, keeps_array: bool) -> Encode:
+        """A function from a value to its payload. Its `InputError` completes "The field ...".
+
+        A payload has its `array` only on request: a small one may be a view that keeps much memory alive.
+        """
+
+        def encode(value: Any) -> Encoded:
+            payload = self._payload(value, suffix)
+            return Encoded(b"", payload, len(payload))
+
+        return encode
+
+    def _payload(self, value: Any, suffix: str) -> bytes:
+        try:
+            if isinstance(value, bytes | bytearray | memoryview):
+                decoded = self.decode(
+                    bytes(value)
+                )  # what cannot be read back is refused now, not in training
+                if not self.is_number:
+                    return bytes(value)
+                value = decoded
+            if (payload := self.dump(value)) is not None:
+                return payload
+        except (TypeError, ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+            raise InputError(
+                f"cannot be stored as {self.name} ({error}). Change the value or the suffix"
+            ) from None
+        if suffix in pictures.FORMATS and not isinstance(value, str):
+            return pictures.encode(value, suffix)
         raise InputError(
-            f"The field {extension!r} cannot be timed, because one row of it could not be read alone. "
-            "Use the suffix '.npy', '.jpg' or '.png'."
+            f"is {type(value).__name__}, but the suffix {suffix!r} takes {self.takes}. "
+            "End the field's name in '.npy' for an array, '.txt' for text or '.json' for other values"
         )
-    return NPY if suffix == "npy" else FRAMES
 
 
-def foreign_codec_of(extension: str) -> str:
-    """The codec that decodes another tool's member as `webdataset` does. A pickle stays bytes."""
-    return _FOREIGN_BY_SUFFIX.get(codec_suffix(extension), BYTES)
+class _Array(Codec):
+    """An `.npy` file in C order, whose rows follow its header."""
+
+    def byte_ranges(self, wanted: Rows) -> ByteRanges:
+        start = wanted.size - (wanted.total - wanted.first) * wanted.row_bytes
+        return ByteRanges(slice(None), 0, start, start + wanted.rows * wanted.row_bytes)
+
+    def encoder(self, suffix: str, keeps_array: bool) -> Encode:
+        # It remembers the last array's form, as the next usually has the same.
+        dtype: Any = None
+        shape: Any = None
+        head = b""
+
+        def encode(array: Any) -> Encoded:
+            nonlocal dtype, shape, head
+            if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                if type(array) is not np.ndarray or array.dtype not in npy.NUMBERS:
+                    array = npy.as_array(array)
+                head = npy.header(array.dtype, array.shape)
+                dtype = array.dtype
+                shape = array.shape
+            size = array.nbytes
+            body = array.tobytes() if size <= COPIED_BYTES else array.ravel().view(np.uint8).data
+            return Encoded(head, body, len(head) + size, dtype, shape, None, array if keeps_array else None)
+
+        return encode
 
 
-def encoder(extension: str, codec: str, keeps_array: bool = False) -> Callable[[Any], Encoded]:
-    """A function from a value to its payload. Its `InputError` completes "The field ...".
+class _Frames(Codec):
+    """One JPEG or PNG file a row, end to end."""
 
-    A payload has its `array` only on request, since a small one may be a view that keeps much memory alive.
-    """
-    suffix = codec_suffix(extension)
+    def byte_ranges(self, wanted: Rows) -> ByteRanges:
+        assert wanted.frame_ends is not None
+        ends, firsts = wanted.frame_ends
+        member, skipped = unroll(wanted.rows)
+        frame = wanted.first[member] + skipped
+        at = firsts[member] + frame
+        return ByteRanges(member, skipped, np.where(frame > 0, ends[at - 1], 0), ends[at])
 
-    def encode_value(value: Any) -> Encoded:
-        return Encoded(b"", payload := _payload(value, codec, suffix), len(payload))
-
-    def encode_frames(value: Any) -> Encoded:
-        return _encode_frames(value, suffix)
-
-    encode = {NPY: _array_encoder(keeps_array), FRAMES: encode_frames}.get(codec, encode_value)
-
-    def encode_and_compress(value: Any) -> Encoded:
-        if isinstance(value, bytes | bytearray | memoryview) and bytes(value).startswith(_GZIP_MAGIC):
-            raise InputError("is compressed already, and would be again. Pass the value before compression")
-        plain, file = encode(value), io.BytesIO()
-        with gzip.GzipFile(fileobj=file, mode="wb", mtime=0, compresslevel=6) as compressed:
-            compressed.write(plain.head + plain.body)
-        return msgspec.structs.replace(plain, head=b"", body=file.getvalue(), size=file.tell())
-
-    return encode_and_compress if extension.endswith(".gz") else encode
+    def encoder(self, suffix: str, keeps_array: bool) -> Encode:
+        return partial(_encode_frames, suffix)
 
 
-def decoder(extension: str, codec: str) -> Callable[[bytes], Any]:
-    """A function from a whole payload to its value, for any codec but `frames`."""
-    decode = DECODERS[codec]
-    return (lambda payload: decode(gzip.decompress(payload))) if extension.endswith(".gz") else decode
-
-
-def _array_encoder(keeps_array: bool) -> Callable[[Any], Encoded]:
-    """It remembers the last array's form, as the next usually has the same."""
-    dtype: Any = None
-    shape: Any = None
-    head, size, is_small = b"", 0, False
-
-    def encode(array: Any) -> Encoded:
-        nonlocal dtype, shape, head, size, is_small
-        if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
-            if type(array) is not np.ndarray or array.dtype not in npy.NUMBERS:
-                array = npy.as_array(array)
-            head, dtype, shape = npy.header(array.dtype, array.shape), array.dtype, array.shape
-            size, is_small = len(head) + array.nbytes, array.nbytes <= COPIED_BYTES
-        body = array.tobytes() if is_small else array.ravel().view(np.uint8).data
-        return Encoded(head, body, size, dtype, shape, None, array if keeps_array else None)
-
-    return encode
-
-
-def _encode_frames(value: Any, suffix: str) -> Encoded:
+def _encode_frames(suffix: str, value: Any) -> Encoded:
     has_axis = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
     if not has_axis or not len(value):
         raise InputError("is timed. Pass an array [T, H, W, C], or a list with at least one frame")
@@ -135,34 +168,88 @@ def _encode_frames(value: Any, suffix: str) -> Encoded:
     return Encoded(b"", b"".join(files), ends[-1], np.dtype(dtype), (len(files), *shape), ends)
 
 
-def _payload(value: Any, codec: str, suffix: str) -> bytes:
-    try:
-        if isinstance(value, bytes | bytearray | memoryview):
-            payload = bytes(value)
-            decoded = DECODERS[codec](payload)  # what cannot be read back is refused now, not in training
-            if codec != INT:
-                return payload
-            value = decoded
-        if codec == TEXT and isinstance(value, str):
-            return value.encode()
-        if codec == INT and (number := operator.index(value)) in INT64:
-            return b"%d" % number
-        if codec == JSON:
-            return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
-        if codec == MSGPACK:
-            return msgspec.msgpack.encode(value, enc_hook=_plain)
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
-        raise InputError(f"cannot be stored as {codec} ({error}). Change the value or the suffix") from None
-    if suffix in pictures.FORMATS and not isinstance(value, str):
-        return pictures.encode(value, suffix)
-    wanted = {TEXT: "a str", INT: "a 64-bit integer"}.get(codec, "bytes")
-    raise InputError(
-        f"is {type(value).__name__}, but the suffix {suffix!r} takes {wanted}. "
-        "End the field's name in '.npy' for an array, '.txt' for text or '.json' for other values"
-    )
+def _dump_text(value: Any) -> bytes | None:
+    return value.encode() if isinstance(value, str) else None
+
+
+def _dump_int(value: Any) -> bytes | None:
+    number = operator.index(value)
+    return b"%d" % number if number in INT64 else None
+
+
+def _dump_json(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
 
 
 def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} is not a plain value")
+
+
+NPY = _Array("npy", lambda payload: np.lib.format.read_array(io.BytesIO(payload)), is_raw=True)
+FRAMES = _Frames("frames", lambda file: pictures.decode(file)[None], has_frames=True)
+TEXT = Codec("text", bytes.decode, _dump_text, "a str", is_text=True)
+INT = Codec("int", int, _dump_int, "a 64-bit integer", is_text=True, is_number=True)
+JSON = Codec("json", json.loads, _dump_json, is_nested=True)
+MSGPACK = Codec(
+    "msgpack", msgspec.msgpack.decode, msgspec.msgpack.Encoder(enc_hook=_plain).encode, is_nested=True
+)
+BYTES = Codec("bytes", bytes)
+# Only adopted shards have these three.
+NPY_FILE = Codec("npy_file", foreign_arrays.decode_npy)
+NPZ = Codec("npz", foreign_arrays.decode_npz)
+TENBIN = Codec("tenbin", foreign_arrays.decode_ten)
+
+BY_NAME = {one.name: one for one in (NPY, FRAMES, TEXT, INT, JSON, MSGPACK, BYTES, NPY_FILE, NPZ, TENBIN)}
+# The suffixes are those that `webdataset` decodes in the same way.
+_BY_SUFFIX = {
+    "npy": NPY,
+    **dict.fromkeys(["txt", "text", "transcript"], TEXT),
+    **dict.fromkeys(["cls", "cls2", "index", "inx", "id"], INT),
+    **dict.fromkeys(["json", "jsn"], JSON),
+    **dict.fromkeys(["mp", "msg"], MSGPACK),
+}
+_FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
+
+
+def codec_of(extension: str, timed: bool) -> Codec:
+    """The codec that a writer stores a field with."""
+    suffix = codec_suffix(extension)
+    if not timed:
+        return _BY_SUFFIX.get(suffix, BYTES)
+    if extension.endswith(".gz") or not (suffix == "npy" or suffix in pictures.FORMATS):
+        raise InputError(
+            f"The field {extension!r} cannot be timed, because one row of it could not be read alone. "
+            "Use the suffix '.npy', '.jpg' or '.png'."
+        )
+    return NPY if suffix == "npy" else FRAMES
+
+
+def foreign_codec_of(extension: str) -> Codec:
+    """The codec that decodes another tool's member as `webdataset` does. A pickle stays bytes."""
+    return _FOREIGN_BY_SUFFIX.get(codec_suffix(extension), BYTES)
+
+
+def for_reading(extension: str, name: str) -> Codec:
+    """The codec of this name, which first decompresses if the extension ends in `.gz`."""
+    codec = BY_NAME[name]
+    if not extension.endswith(".gz"):
+        return codec
+    return replace(codec, decode=lambda payload: codec.decode(gzip.decompress(payload)), is_raw=False)
+
+
+def encoder(extension: str, codec: Codec, keeps_array: bool = False) -> Encode:
+    """The codec's own, which then compresses if the extension ends in `.gz`."""
+    encode = codec.encoder(codec_suffix(extension), keeps_array)
+
+    def encode_and_compress(value: Any) -> Encoded:
+        if isinstance(value, bytes | bytearray | memoryview) and bytes(value).startswith(_GZIP_MAGIC):
+            raise InputError("is compressed already, and would be again. Pass the value before compression")
+        plain = encode(value)
+        file = io.BytesIO()
+        with gzip.GzipFile(fileobj=file, mode="wb", mtime=0, compresslevel=6) as compressed:
+            compressed.write(plain.head + plain.body)
+        return msgspec.structs.replace(plain, head=b"", body=file.getvalue(), size=file.tell())
+
+    return encode_and_compress if extension.endswith(".gz") else encode

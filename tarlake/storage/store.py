@@ -151,8 +151,6 @@ class Store:
 
         return self.request("read", path, fetch) if stop > start else b""
 
-    view_range = read_range
-
     def size(self, path: str) -> int:
         return self.request("read", path, lambda filesystem, name: int(filesystem.size(name)))
 

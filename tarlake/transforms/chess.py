@@ -1,7 +1,7 @@
 """Transforms from a game's tokens to what a model of chess trains on."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,15 +10,15 @@ import numpy as np
 from tarlake.chess.vocabulary import FIRST_MOVE, FIRST_OUTCOME, PAD, SIZE
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import LENGTH, format_shape
-from tarlake.transforms.layout import Context, Key
-from tarlake.transforms.reporting import Report, Reporting
-from tarlake.transforms.transform import Arrays, Rng
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms, Origin
+from tarlake.transforms.transform import Rng, Transform, Values
 
 _INT64 = np.dtype(np.int64)
 
 
 @dataclass(frozen=True)
-class ChessSequence(Reporting):
+class ChessSequence(Transform):
     """From a game's `tokens`, gives what is needed to predict each move, and then the game's end.
 
     `input_ids` is the outcome, the moves, then PAD, and `targets` is the same shifted left: int64
@@ -29,6 +29,8 @@ class ChessSequence(Reporting):
     max_ply: int = 255
     field: str = "tokens"
 
+    needs_arrays = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "max_ply", whole_number("max_ply", self.max_ply, 1))
 
@@ -36,20 +38,22 @@ class ChessSequence(Reporting):
     def needs(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        tokens = keys[self.field]
+    def describe(self, forms: Forms) -> Forms:
+        tokens = forms[self.field]
         if tokens.dtype is not None and tokens.shape is not None:
             self._check(tokens.dtype, tokens.shape)
         shape = (self.max_ply + 1,)
         return {
-            "input_ids": Key(_INT64, shape),
-            "targets": Key(_INT64, shape),
-            "loss_mask": Key(np.dtype(bool), shape, loss_mask=True),
-            "move_ids": Key(np.dtype(np.int16), (self.max_ply,)),
-            "game_length": Key(_INT64, (), number=True),
+            **forms,
+            "input_ids": Form(_INT64, shape),
+            "targets": Form(_INT64, shape),
+            "loss_mask": Form(np.dtype(bool), shape, loss_mask=True),
+            "move_ids": Form(np.dtype(np.int16), (self.max_ply,)),
+            "game_length": Form(_INT64, (), number=True),
         }
 
-    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
         tokens = arrays[self.field]
         self._check(tokens.dtype, tokens.shape[1:])
         lengths = arrays.get(self.field + LENGTH)
@@ -60,13 +64,14 @@ class ChessSequence(Reporting):
         if not is_game.all():
             raise InputError(
                 f"ChessSequence needs an outcome and then moves in {self.field!r}, which "
-                f"{report.example(int(is_game.argmin()))} lacks. Read whole games of `tarlake write chess`."
+                f"{context.name(int(is_game.argmin()))} lacks. Read whole games of `tarlake write chess`."
             )
-        report.count("chess_truncated", plies > self.max_ply)
+        context.count("chess_truncated", plies > self.max_ply)
         plies, width = np.minimum(plies, self.max_ply), min(tokens.shape[1], self.max_ply + 1)
         inputs, targets = (np.full((len(tokens), self.max_ply + 1), PAD, np.int64) for _ in range(2))
         inputs[:, :width], targets[:, : width - 1] = tokens[:, :width], tokens[:, 1:width]
         return {
+            **batch,
             "input_ids": inputs,
             "targets": targets,
             "loss_mask": np.arange(self.max_ply + 1) <= plies[:, None],
@@ -74,8 +79,8 @@ class ChessSequence(Reporting):
             "game_length": plies,
         }
 
-    def file(self, report: Report) -> None:
-        if report.counts["chess_truncated"]:
+    def counted(self, counts: Mapping[str, int]) -> None:
+        if counts["chess_truncated"]:
             warnings.warn(
                 f"ChessSequence cut games to max_ply={self.max_ply}. Raise it, or leave them out with "
                 f"`where('ply <= {self.max_ply}')`. `chess_truncated` in `stream.metrics()` counts them.",
@@ -91,7 +96,7 @@ class ChessSequence(Reporting):
 
 
 @dataclass(frozen=True)
-class LegalMask(Reporting):
+class LegalMask(Transform):
     """After `ChessSequence`, gives `legal_indices`: int64 and flat, for the whole batch.
 
     It has `(b × seq_len + t) × vocab_size + token` for each legal move before ply `t`, and for PAD alone at
@@ -107,30 +112,30 @@ class LegalMask(Reporting):
     def needs(self) -> tuple[str, ...]:
         return "move_ids", "game_length"
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        return {"legal_indices": Key(_INT64)}
+    def describe(self, forms: Forms) -> Forms:
+        return {**forms, "legal_indices": Form(_INT64)}
 
-    def bind(self, context: Context) -> Self:
+    def bind(self, origin: Origin) -> Self:
         # Compiled now, the kernel is there for all workers, and a missing extra shows at once.
-        self.edit({"move_ids": np.zeros((0, 0), int), "game_length": np.zeros(0, int)}, Report(0))
+        self._indices(np.zeros((0, 0), int), np.zeros(0, int), str)
         return self
 
-    def edit(self, arrays: Arrays, report: Report) -> Arrays:
-        from tarlake.chess.replay import legal_indices
-
-        moves = arrays["move_ids"]
-        indices = legal_indices(
-            moves, arrays["game_length"], moves.shape[-1] + 1, self.vocab_size, report.example
-        )
-        return {"legal_indices": indices}
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
+        return {
+            **batch,
+            "legal_indices": self._indices(arrays["move_ids"], arrays["game_length"], context.name),
+        }
 
     def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
         """One game, with the indices that it would have as a batch's first."""
-        arrays = {name: array[None] for name, array in self._inputs(example).items()}
-        return {
-            **example,
-            **self.edit(arrays, Report(1, [example["__key__"]] if "__key__" in example else None)),
-        }
+        batch = {name: [value] for name, value in example.items()}
+        return {**example, "legal_indices": self.batch(batch)["legal_indices"].numpy()}
 
-    def _lacking(self, name: str, present: Mapping[str, Any]) -> InputError:
+    def missing(self, name: str, present: Iterable[str]) -> InputError:
         return InputError(f"LegalMask needs {name!r}. Map `ChessSequence` before it.")
+
+    def _indices(self, moves: Any, lengths: Any, name: Callable[[int], str]) -> Any:
+        from tarlake.chess.replay import legal_indices
+
+        return legal_indices(moves, lengths, moves.shape[-1] + 1, self.vocab_size, name)

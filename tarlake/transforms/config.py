@@ -1,27 +1,71 @@
-"""Building a transform by name, as from a YAML or JSON file."""
+"""Finding a transform by name, and building it as from a YAML or JSON file."""
 
+import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tarlake import transforms
 from tarlake.errors import InputError, listing
+
+# Each is imported on first use, so that nobody pays for another modality's packages.
+HOMES = {
+    "ChannelsFirst": "transforms.well",
+    "ChessSequence": "transforms.chess",
+    "ComposeFields": "transforms.actions",
+    "Context": "transforms.context",
+    "DecodeImage": "transforms.images",
+    "DropFastActionSupervision": "transforms.fast",
+    "FastActionEncode": "transforms.fast",
+    "FastTokenizer": "robot.fast_tokenizer",
+    "FeatureMask": "transforms.features",
+    "Form": "transforms.layout",
+    "LegalMask": "transforms.chess",
+    "LegalMaskBuilder": "transforms.legal_masks",
+    "LegalMaskCollate": "transforms.legal_masks",
+    "NextToken": "transforms.text",
+    "Normalize": "transforms.normalize",
+    "Origin": "transforms.layout",
+    "PadStateAndAction": "transforms.actions",
+    "PatchMask": "transforms.patches",
+    "Transform": "transforms.transform",
+    "WellSteps": "transforms.well",
+    "channel_info": "transforms.well",
+}
+_NOT_BUILT = {"Context", "Form", "Origin", "Transform", "channel_info"}
+
+
+def built_in(name: str) -> Any:
+    return getattr(importlib.import_module(f"tarlake.{HOMES[name]}"), name)
 
 
 def from_config(config: Mapping[str, Any]) -> Any:
-    """Build a transform from a dict of its `name` and its arguments, such as `{"name": "NextToken"}`."""
+    """Build a transform from a dict of its `name` and its arguments, such as `{"name": "NextToken"}`.
+
+    The name is one of ours, or that of a subclass of `Transform` which has been imported.
+    """
     arguments = dict(config) if isinstance(config, Mapping) else {}
     name = arguments.pop("name" if "name" in arguments else "type", None)
-    classes = [known for known in transforms.__all__ if known[0].isupper()]
-    if name not in classes:
+    ours = sorted(HOMES.keys() - _NOT_BUILT)
+    subclasses = list(_subclasses(built_in("Transform")))
+    # A notebook's cell that is run again leaves its old class behind.
+    theirs = {kind.__module__: kind for kind in subclasses if kind.__name__ == name}
+    if name not in ours and not theirs:
+        known = sorted({*ours, *(kind.__name__ for kind in subclasses)})
         raise InputError(
-            f"The config {config!r:.200} names no transform. Set 'name' to one of {listing(classes)}."
+            f"The config {config!r:.200} names no transform. Set 'name' to one of {listing(known, 50)}."
         )
-    kind = getattr(transforms, name)
-    parameters = inspect.signature(kind).parameters
-    if unknown := [argument for argument in arguments if argument not in parameters]:
-        raise InputError(f"{name} has no argument {listing(unknown)}. It takes {listing(parameters)}.")
-    required = (key for key, parameter in parameters.items() if parameter.default is parameter.empty)
-    if lacking := [key for key in required if key not in arguments]:
-        raise InputError(f"{name} needs {listing(lacking)}. Add that to its config.")
+    if name not in ours and len(theirs) > 1:
+        raise InputError(f"The modules {listing(theirs)} each have a transform {name}. Rename one of them.")
+    kind = built_in(name) if name in ours else theirs.popitem()[1]
+    try:
+        inspect.signature(kind).bind(**arguments)
+    except TypeError as error:
+        takes = listing(inspect.signature(kind).parameters)
+        raise InputError(f"The config does not fit {name}: {error}. It takes {takes}.") from None
     return kind(**arguments)
+
+
+def _subclasses(kind: Any) -> Iterator[type]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,10 @@ from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
 from tarlake.robot.fast_tokenizer import PUBLISHED, UNREPRESENTABLE, FastTokenizer, check_finite
 from tarlake.storage.store import Store
-from tarlake.transforms.actions import ACTION, FAST_MASK, FAST_TOKENS
-from tarlake.transforms.layout import Context, Key
-from tarlake.transforms.reporting import Report, Reporting
-from tarlake.transforms.transform import Arrays, Rng
+from tarlake.transforms.actions import ACTION, FAST_MASK, FAST_TOKENS, without
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms, Origin
+from tarlake.transforms.transform import Arrays, Rng, Transform, Values
 
 _CLIPPED_SHARE = 0.1  # quantile normalising leaves 2% outside by design
 # Those 2% lie together in a few stretches of episodes, so the first chunks of an epoch prove nothing.
@@ -28,10 +28,10 @@ _COUNTS = ("fast_chunks", "fast_values", "fast_clipped", "fast_truncated", "fast
 
 
 @dataclass(frozen=True)
-class FastActionEncode(Reporting):
+class FastActionEncode(Transform):
     """From `action` `[T, D]`, gives `fast_action_tokens` (int64, padded with 0) and `fast_action_mask`.
 
-    Padded frames are zeroed first. With no action, or only padding, a single example gets neither key, and
+    Padded frames are zeroed first. With no action, or only padding, a single example gets neither form, and
     a batch's row has a mask that is all false.
 
     Args:
@@ -46,8 +46,6 @@ class FastActionEncode(Reporting):
     Attributes:
         counts: What it has counted in this process, under the names that `stream.metrics()` uses.
     """
-
-    needs_all: ClassVar[bool] = False
 
     path: str | os.PathLike[str] | FastTokenizer = PUBLISHED
     max_length: int = 256
@@ -75,26 +73,22 @@ class FastActionEncode(Reporting):
         tokenizer = self.path if isinstance(self.path, FastTokenizer) else FastTokenizer.load(self.path)
         object.__setattr__(self, "tokenizer", tokenizer)
 
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return (ACTION,)
-
-    def bind(self, context: Context) -> Self:
-        if self.max_lengths and not context.url:
+    def bind(self, origin: Origin) -> Self:
+        if self.max_lengths and not origin.url:
             raise InputError("max_lengths sets limits by dataset. Map it over each source, not over the mix.")
         limits = [
             limit
             for source, limit in (self.max_lengths or {}).items()
-            if os.fspath(source) == posixpath.basename(context.url) or str(Store.at(source)) == context.url
+            if os.fspath(source) == posixpath.basename(origin.url) or str(Store.at(source)) == origin.url
         ]
         bound = copy.copy(self)  # with the same tokenizer and counts
         object.__setattr__(bound, "max_length", min([self.max_length, *limits]))
-        if context.keys.get(ACTION, Key()).normalized == "quantile":
+        if origin.forms.get(ACTION, Form()).normalized == "quantile":
             object.__setattr__(bound, "_patience", _CHUNKS_BEFORE_DOUBTING_QUANTILES)
         return bound
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        action = keys.get(ACTION, Key())
+    def describe(self, forms: Forms) -> Forms:
+        action = forms.get(ACTION, Form())
         if action.widened:
             raise InputError(
                 "FastActionEncode comes after PadStateAndAction, so it would encode the added zeros into "
@@ -105,58 +99,62 @@ class FastActionEncode(Reporting):
         # A free axis lets a mix stack sources with different limits.
         shape = (None if self.trim_to_mask or self.max_lengths else self.max_length,)
         return {
-            FAST_TOKENS: Key(np.dtype(np.int64), shape),
-            FAST_MASK: Key(np.dtype(bool), shape, loss_mask=True),
+            **forms,
+            FAST_TOKENS: Form(np.dtype(np.int64), shape),
+            FAST_MASK: Form(np.dtype(bool), shape, loss_mask=True),
         }
 
     def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
         encoded = super().__call__(example)
         return encoded if encoded[FAST_MASK].any() else dict(example)
 
-    def edit(self, arrays: Arrays, report: Report) -> Arrays:
-        report.counts.update(dict.fromkeys(_COUNTS, 0))
-        tokens, lengths = np.zeros((report.size, self.max_length), np.int64), np.zeros(report.size, np.int64)
-        if ACTION in arrays and report.size and self._is_chunk(arrays[ACTION], report):
-            actions, horizons = _without_padding(arrays, report)
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, [ACTION])
+        for name in _COUNTS:
+            context.count(name, 0)
+        tokens = np.zeros((context.size, self.max_length), np.int64)
+        lengths = np.zeros(context.size, np.int64)
+        if ACTION in arrays and context.size and self._is_chunk(arrays[ACTION], context):
+            actions, horizons = _without_padding(arrays, context)
             for horizon in sorted(set(horizons.tolist()) - {0}):
                 places = np.flatnonzero(horizons == horizon)
-                tokens[places], lengths[places] = self._encode(actions[places, :horizon], places, report)
+                tokens[places], lengths[places] = self._encode(actions[places, :horizon], places, context)
         width = max(int(lengths.max(initial=0)), 1) if self.trim_to_mask else self.max_length
         tokens = np.ascontiguousarray(tokens[:, :width])
-        return {FAST_TOKENS: tokens, FAST_MASK: np.arange(tokens.shape[1]) < lengths[:, None]}
+        return {**batch, FAST_TOKENS: tokens, FAST_MASK: np.arange(tokens.shape[1]) < lengths[:, None]}
 
-    def file(self, report: Report) -> None:
+    def counted(self, counts: Mapping[str, int]) -> None:
         # The texts never vary, so that Python shows each once.
-        self.counts.update(report.counts)
+        self.counts.update(counts)
         clips_much = self.counts["fast_clipped"] > _CLIPPED_SHARE * self.counts["fast_values"]
-        if report.counts["fast_clipped"] and clips_much and self.counts["fast_chunks"] > self._patience:
+        if counts["fast_clipped"] and clips_much and self.counts["fast_chunks"] > self._patience:
             warnings.warn(
                 f"FastActionEncode has clipped more than {_CLIPPED_SHARE:.0%} of the action values so far to "
                 "[-1, 1]. Map `Normalize` before it. `fast_clipped` in `stream.metrics()` counts them.",
                 stacklevel=1,
             )
-        if report.counts["fast_truncated"]:
+        if counts["fast_truncated"]:
             warnings.warn(
                 f"FastActionEncode truncated chunks to max_length={self.max_length} tokens, which will not "
                 "decode. Raise max_length. `fast_truncated` in `stream.metrics()` counts them.",
                 stacklevel=1,
             )
-        if report.counts["fast_unrepresentable"]:
+        if counts["fast_unrepresentable"]:
             warnings.warn(UNREPRESENTABLE, stacklevel=1)
 
-    def _is_chunk(self, actions: NDArray[Any], report: Report) -> bool:
+    def _is_chunk(self, actions: NDArray[Any], context: Context) -> bool:
         is_chunk = actions.ndim == 3 and actions.shape[2] > 0
         if not is_chunk and self.on_non_chunk == "raise":
-            raise _not_a_chunk(report.example(0), actions.shape[1:])
+            raise _not_a_chunk(context.name(0), actions.shape[1:])
         if not is_chunk:
-            report.count("fast_non_chunks", 1)
+            context.count("fast_non_chunks", np.ones(context.size, int))
         return is_chunk
 
-    def _encode(self, chunks: NDArray[Any], places: NDArray[Any], report: Report) -> tuple[Any, Any]:
+    def _encode(self, chunks: NDArray[Any], places: NDArray[Any], context: Context) -> tuple[Any, Any]:
         """The tokens and their counts. `chunks` is a copy of those at these places of the batch."""
 
         def name(place: int) -> str:
-            return report.example(int(places[place]))
+            return context.name(int(places[place]))
 
         clipped: Any = 0
         if self.clip:
@@ -173,35 +171,28 @@ class FastActionEncode(Reporting):
                 f"The action of {name(place)} takes {lengths[place]:,} FAST tokens, more than "
                 f"max_length={self.max_length}. Raise max_length, or take shorter chunks."
             )
-        for count, amounts in zip(_COUNTS, (1, chunks[0].size, clipped, too_long, lost)):
-            report.count(count, amounts, places)
+        found: list[Any] = [1, chunks[0].size, clipped, too_long, lost]
+        for count, amounts in zip(_COUNTS, found):
+            by_row = np.zeros(context.size, np.int64)
+            by_row[places] = amounts
+            context.count(count, by_row)
         return tokens, lengths
 
 
 @dataclass(frozen=True)
-class DropFastActionSupervision(Reporting):
+class DropFastActionSupervision(Transform):
     """Removes `fast_action_tokens` and `fast_action_mask`. `reason` is for whoever reads the config."""
-
-    needs_all: ClassVar[bool] = False
 
     reason: str = ""
 
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ()
+    def describe(self, forms: Forms) -> Forms:
+        return without(forms, [FAST_TOKENS, FAST_MASK])
 
-    @property
-    def drops(self) -> tuple[str, ...]:
-        return FAST_TOKENS, FAST_MASK
-
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        return {}
-
-    def edit(self, arrays: Arrays, report: Report) -> Arrays:
-        return {}
+    def apply(self, batch: Values, context: Context) -> Values:
+        return without(batch, [FAST_TOKENS, FAST_MASK])
 
 
-def _without_padding(arrays: Arrays, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+def _without_padding(arrays: Arrays, context: Context) -> tuple[NDArray[Any], NDArray[Any]]:
     """The actions with padded frames zeroed, and each one's count of frames: 0 where none is real."""
     actions = arrays[ACTION]
     count, frames, _ = actions.shape
@@ -210,14 +201,14 @@ def _without_padding(arrays: Arrays, report: Report) -> tuple[NDArray[Any], NDAr
     if (is_pad := arrays.get(ACTION + IS_PAD)) is not None:
         if is_pad.shape not in ((count, frames), (count, 1, frames)):
             raise InputError(
-                f"The action_is_pad of {report.example(0)} has the shape {format_shape(is_pad.shape[1:])}, "
+                f"The action_is_pad of {context.name(0)} has the shape {format_shape(is_pad.shape[1:])}, "
                 f"but the action has {frames} frames, so it must be [{frames}] or [1, {frames}]. Cut the "
                 "mask wherever the action is cut."
             )
         is_real &= is_pad.reshape(count, frames) == 0
         actions = actions.copy()
         actions[~is_real] = 0
-    return actions, horizons * (is_real.any(1) & ~report.lacking.get(ACTION, np.False_))
+    return actions, horizons * (is_real.any(1) & ~context.lacking.get(ACTION, np.False_))
 
 
 def _not_a_chunk(example: str, shape: tuple[int | None, ...]) -> InputError:

@@ -1,17 +1,16 @@
 """Rows of features, such as an audio encoder's, with some of them masked."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tarlake.errors import InputError, whole_number
-from tarlake.hashing import Words
 from tarlake.manifests.schema import format_shape
 from tarlake.transforms import masks
-from tarlake.transforms.layout import Key
-from tarlake.transforms.transform import Arrays, Transform
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms
+from tarlake.transforms.transform import Transform, Values
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class FeatureMask(Transform):
         mask_ratio: `int(T × mask_ratio)` rows are masked, of each example's own `T`.
         strategy: `random` masks any rows, and `span` masks runs of them.
         span_length: The rows in a run. The last run may be shorter, and runs may touch.
-        field: The key of the features.
+        field: The name of the features.
     """
 
     mask_ratio: float = 0.5
@@ -34,7 +33,7 @@ class FeatureMask(Transform):
     span_length: int = 10
     field: str = "features"
 
-    is_random: ClassVar[bool] = True
+    needs_arrays = True
 
     def __post_init__(self) -> None:
         masks.check_settings(self.mask_ratio, self.strategy, ("random", "span"))
@@ -44,35 +43,37 @@ class FeatureMask(Transform):
     def needs(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        given, length, width = keys[self.field], None, None
+    def describe(self, forms: Forms) -> Forms:
+        given = forms[self.field]
+        length = width = None
         if given.dtype is not None and given.shape is not None:
             self._check(given.dtype, given.shape)
             length, width = given.shape
         count = length and int(length * float(self.mask_ratio))
         return {
-            "all_features": Key(np.dtype(np.float32), (length, width)),
-            "target_features": Key(np.dtype(np.float32), (count, width)),
-            **masks.keys(keys, self.field, count),
+            **forms,
+            "all_features": Form(np.dtype(np.float32), (length, width)),
+            "target_features": Form(np.dtype(np.float32), (count, width)),
+            **masks.forms_for(forms, self.field, count),
         }
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
-        return self._masked(arrays, seeds, copy=True)
-
-    def run(self, columns: Mapping[str, Any], seeds: Words) -> dict[str, Any]:
-        # A stream's batch is nobody else's, and a copy would cost as much as reading it.
-        return {**columns, **self._masked(self._inputs(columns), seeds, copy=False)}
-
-    def _masked(self, arrays: Arrays, seeds: Words, copy: bool) -> Arrays:
-        features, ratio = arrays[self.field], float(self.mask_ratio)
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
+        features = arrays[self.field]
+        ratio = float(self.mask_ratio)
         self._check(features.dtype, features.shape[1:])
         lengths, is_padded = masks.real_rows(arrays, self.field)
         if self.strategy == "span":
-            mask = masks.span(seeds, lengths, features.shape[1], ratio, self.span_length)
+            mask = masks.span(context.seeds, lengths, features.shape[1], ratio, self.span_length)
         else:
-            mask = masks.random(seeds, lengths, features.shape[1], ratio)
-        features = features.astype(np.float32, order="C", copy=copy)
-        return {"all_features": features, "target_features": mask.take(features), **mask.columns(is_padded)}
+            mask = masks.random(context.seeds, lengths, features.shape[1], ratio)
+        features = features.astype(np.float32, order="C", copy=False)
+        return {
+            **batch,
+            "all_features": features,
+            "target_features": mask.take(features),
+            **mask.columns(is_padded),
+        }
 
     def _check(self, dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> None:
         if dtype.kind not in "iuf" or len(shape) != 2:

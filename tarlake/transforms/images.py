@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing, whole_number
 from tarlake.extras import require
-from tarlake.hashing import Words
 from tarlake.manifests.schema import LENGTH
 from tarlake.shards.names import codec_suffix
-from tarlake.tensors import to_tensors
-from tarlake.transforms.layout import Context, Key, Layout
-from tarlake.transforms.transform import Arrays, Rng, Transform
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms, Origin
+from tarlake.transforms.transform import Transform, Values
 
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
@@ -54,49 +53,40 @@ class DecodeImage(Transform):
             object.__setattr__(self, "field", tuple(self.field))
 
     @property
-    def needs(self) -> tuple[str, ...]:
+    def _named(self) -> tuple[str, ...]:
         return (self.field,) if isinstance(self.field, str) else tuple(self.field or ())
 
-    def bind(self, context: Context) -> Self:
-        fields = context.schema.items()
+    def bind(self, origin: Origin) -> Self:
+        fields = origin.schema.items()
         found = [name for name, one in fields if not one.timed and codec_suffix(one.extension) in _SUFFIXES]
-        return replace(self, field=tuple(found)) if found and not self.needs else self
+        bound = replace(self, field=tuple(found)) if found and not self._named else self
+        if origin.certain:
+            bound._fields(origin.forms)
+        return bound
 
-    def describe(self, layout: Layout) -> Layout:
-        if not layout.certain:
-            return layout.adding(self.gives(dict.fromkeys(self.needs, Key()) | dict(layout.keys)))
-        for name in self._fields(layout.keys):
-            if layout.keys[name].dtype is not None:
-                raise InputError(f"DecodeImage needs the bytes of a file, but {name!r} is an array already.")
-        return layout.adding(self.gives(layout.keys))
-
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+    def describe(self, forms: Forms) -> Forms:
         shape = (_CHANNELS[self.mode], *self.size) if isinstance(self.size, tuple) else None
-        names = self.needs or filter(_is_picture, keys)
-        return {
-            name: keys[name]._replace(dtype=self._dtype if shape else None, shape=shape) for name in names
-        }
+        given = {}
+        for name in self._named or filter(_is_picture, forms):
+            form = forms.get(name, Form())
+            if form.dtype is not None:
+                raise InputError(f"DecodeImage needs the bytes of a file, but {name!r} is an array already.")
+            given[name] = form._replace(dtype=self._dtype if shape else None, shape=shape)
+        return {**forms, **given}
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
-        columns: dict[str, Any] = {}
-        for name in self._fields(arrays):
-            keys = arrays.get("__key__", range(len(arrays[name])))
-            pictures = [self._decode(file, name, key) for file, key in zip(arrays[name], keys)]
-            columns[name] = self._stacked(pictures)
-            if name + LENGTH in arrays:  # as for any array, the size of its first axis
-                columns[name + LENGTH] = np.array([0 if one is None else len(one) for one in pictures])
-        return columns
-
-    def run(self, columns: Mapping[str, Any], seeds: Words) -> dict[str, Any]:
-        return {**columns, **self.apply(dict(columns), seeds)}
-
-    def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
-        key = example.get("__key__", "an example")
-        decoded = {name: self._decode(example[name], name, key) for name in self._fields(example)}
-        return {**example, **{name: one if one is None else one.copy() for name, one in decoded.items()}}
-
-    def batch(self, batch: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
-        return {**batch, **to_tensors(self.apply(dict(batch), np.empty(0, np.uint64)))}
+    def apply(self, batch: Values, context: Context) -> Values:
+        for name in self._fields(batch):
+            pictures = [self._picture(batch, name, row, context) for row in range(context.size)]
+            if name + LENGTH in batch:  # as for any array, the size of its first axis
+                batch[name + LENGTH] = np.array([0 if one is None else len(one) for one in pictures])
+            # A filler is a copy of a readable example.
+            readable = next((one for one in pictures if one is not None), None)
+            pictures = [
+                readable if one is None and file is not None else one
+                for one, file in zip(pictures, batch[name])
+            ]
+            batch[name] = self._stacked(pictures)
+        return batch
 
     @property
     def _dtype(self) -> Any:
@@ -104,12 +94,12 @@ class DecodeImage(Transform):
 
     def _fields(self, present: Mapping[str, Any]) -> list[str]:
         names = []
-        for name in self.needs:
+        for name in self._named:
             # `webdataset` leaves the suffix on a field's name.
             spellings = [name, *(one for one in present if one.startswith(f"{name}.") and _is_picture(one))]
             names.append(next((one for one in spellings if one in present), name))
             if names[-1] not in present:
-                raise self._lacking(name, present)
+                raise self.missing(name, present)
         if names := names or list(filter(_is_picture, present)):
             return names
         others = listing(name for name in present if not name.startswith("__"))
@@ -127,9 +117,12 @@ class DecodeImage(Transform):
                 place[...] = picture
         return stacked
 
-    def _decode(self, file: Any, name: str, key: Any) -> NDArray[Any] | None:
+    def _picture(self, batch: Values, name: str, row: int, context: Context) -> NDArray[Any] | None:
+        """None where the example has no file, or one that does not decode."""
+        file = batch[name][row]
         if file is None:
             return None
+        key = batch["__key__"][row] if "__key__" in batch else row
         subject = f"DecodeImage cannot decode the field {name!r} of {key!r}"
         if not isinstance(file, bytes | bytearray | memoryview):
             raise InputError(f"{subject}: it is {type(file).__name__}, and not the bytes of a file.")
@@ -140,7 +133,10 @@ class DecodeImage(Transform):
             picture.load()
         except Exception as error:  # each of Pillow's readers has its own
             reason = "it is not a picture" if isinstance(error, image.UnidentifiedImageError) else error
-            raise InputError(f"{subject}: {reason}. Leave that record out with `where`.") from None
+            context.reject(
+                row, f"{subject}: {reason}. Leave that record out with `where`, or pass on_error='skip'."
+            )
+            return None
         # Pillow would clip deep values to 255.
         if picture.mode[0] in "IF" and (self.mode, picture.mode[:4]) != ("I;16", "I;16"):
             remedy = (

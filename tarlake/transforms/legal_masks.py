@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from torch.utils.data import default_collate
 from tarlake.chess.replay import legal_indices
 from tarlake.chess.vocabulary import SIZE
 from tarlake.errors import InputError, whole_number
-from tarlake.tensors import is_tensor
-from tarlake.transforms.reporting import Report
+from tarlake.tensors import copy_to_array
+from tarlake.transforms.context import example_name
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,7 @@ def _collated(values: list[Any]) -> Any:
 def _indices(batch: Mapping[str, Any], seq_len: int, vocab_size: int) -> torch.Tensor:
     if "move_ids" not in batch or "game_length" not in batch:
         raise InputError("Legal moves need 'move_ids' and 'game_length'. Apply `ChessSequence` first.")
-    moves, lengths = (
-        np.asarray(value.cpu() if is_tensor(value) else value)
-        for value in (batch["move_ids"], batch["game_length"])
-    )
-    report = Report(lengths.size, batch.get("__key__"), batch.get("__index__"))
-    return torch.from_numpy(legal_indices(moves, lengths, seq_len, vocab_size, report.example))
+    moves = np.asarray(copy_to_array(batch["move_ids"]))
+    lengths = np.asarray(copy_to_array(batch["game_length"]))
+    name = partial(example_name, batch, lengths.size)
+    return torch.from_numpy(legal_indices(moves, lengths, seq_len, vocab_size, name))

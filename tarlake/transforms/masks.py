@@ -4,9 +4,9 @@ docs/format.md specifies every draw bit for bit, so that a resumed run gets the 
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,9 @@ from tarlake.errors import InputError, listing
 from tarlake.hashing import Words, hash_words
 from tarlake.manifests.schema import IS_PAD, LENGTH
 from tarlake.runs import Ints
-from tarlake.transforms.layout import Key
+from tarlake.transforms.context import Flags
+from tarlake.transforms.layout import Form, Forms
 from tarlake.transforms.transform import Arrays
-
-Flags: TypeAlias = NDArray[np.bool_]
 
 _LAST = np.uint64(2**64 - 1)
 
@@ -49,12 +48,12 @@ def check_settings(ratio: Any, strategy: Any, strategies: Collection[str]) -> No
         raise InputError(f"The strategy {strategy!r} is unknown here. Use one of {listing(strategies)}.")
 
 
-def keys(given: Mapping[str, Key], field: str, count: int | None) -> dict[str, Key]:
+def forms_for(given: Forms, field: str, count: int | None) -> dict[str, Form]:
     """What `Mask.columns` gives for a field with up to `count` places masked, or None if that is unknown."""
     is_padded = given[field].padded or field + IS_PAD in given or field + LENGTH in given
     shape = (count,)
-    valid = {"target_valid": Key(np.dtype(bool), shape, loss_mask=True)} if is_padded else {}
-    return {"mask_idx": Key(np.dtype(np.int64), shape)} | valid
+    valid = {"target_valid": Form(np.dtype(bool), shape, loss_mask=True)} if is_padded else {}
+    return {"mask_idx": Form(np.dtype(np.int64), shape)} | valid
 
 
 def real_rows(arrays: Arrays, field: str) -> tuple[Ints, bool]:

@@ -13,9 +13,9 @@ from tarlake.manifests.quantiles import MOST_DIMENSIONS
 from tarlake.manifests.schema import LENGTH, format_shape
 from tarlake.tensors import is_tensor
 from tarlake.transforms.actions import check_not_encoded, names_of
-from tarlake.transforms.layout import Context, Key
-from tarlake.transforms.reporting import Report, Reporting
-from tarlake.transforms.transform import Arrays
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Forms, Origin
+from tarlake.transforms.transform import Transform, Values
 
 Stats = Mapping[str, Mapping[str, Any]]
 
@@ -36,7 +36,7 @@ class _Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Normalize(Reporting):
+class Normalize(Transform):
     """Replaces each of `fields` by its normalised values: float64 if it was, and else float32.
 
     Args:
@@ -54,6 +54,8 @@ class Normalize(Reporting):
     stats: Stats | str | None = field(default=None, repr=False, compare=False)
     _scales: dict[str, _Scale] = field(init=False, repr=False, compare=False, default_factory=dict)
 
+    needs_arrays = True
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "fields", names_of("fields", self.fields))
         if self.method not in _USES:
@@ -67,36 +69,38 @@ class Normalize(Reporting):
     def needs(self) -> tuple[str, ...]:
         return tuple(self.fields)
 
-    def bind(self, context: Context) -> Self:
+    def bind(self, origin: Origin) -> Self:
         if self._scales:
             return self
-        stats = _from_asset(self.stats, context) if isinstance(self.stats, str) else context.stats
+        stats = _from_asset(self.stats, origin) if isinstance(self.stats, str) else origin.stats
         bound = replace(self)
         for name in self.fields:
-            key = context.keys.get(name)
-            if key is None and name not in stats:
-                raise self._lacking(name, context.keys)
-            if key is not None and key.normalized:
+            form = origin.forms.get(name)
+            if form is None and name not in stats:
+                raise self.missing(name, origin.forms)
+            if form is not None and form.normalized:
                 raise InputError(f"{name!r} is normalised already, in whole or in part. Normalise it once.")
-            parts = [self._scale(part, stats) for part in (key and key.parts) or [name]]
+            parts = [self._scale(part, stats) for part in (form and form.joined) or [name]]
             bound._scales[name] = _Scale(*map(np.concatenate, zip(*parts)))
         return bound
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        check_not_encoded("Normalize", keys, self.fields)
-        given, how = {}, self.method if self.stats is None else "given"
+    def describe(self, forms: Forms) -> Forms:
+        check_not_encoded("Normalize", forms, self.fields)
+        given = {}
+        how = self.method if self.stats is None else "given"
         for name in self.fields:
-            key = keys[name]
-            if key.widened:
+            form = forms[name]
+            if form.widened:
                 raise InputError(f"Normalize comes after {name!r} was padded. Map PadStateAndAction last.")
-            if key.shape is not None:
-                self._fitting(name, key.shape)
-            dtype = None if key.dtype is None else _result_dtype(key.dtype)
-            given[name] = key._replace(dtype=dtype, number=False, normalized=how)
-        return given
+            if form.shape is not None:
+                self._fitting(name, form.shape)
+            dtype = None if form.dtype is None else _result_dtype(form.dtype)
+            given[name] = form._replace(dtype=dtype, number=False, normalized=how)
+        return {**forms, **given}
 
     @np.errstate(invalid="ignore", over="ignore")
-    def edit(self, arrays: Arrays, report: Report) -> Arrays:
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
         given = {}
         for name in self.fields:
             array = arrays[name]
@@ -106,14 +110,14 @@ class Normalize(Reporting):
             values += np.where(unit == 0, 0, shift)
             if (lengths := arrays.get(name + LENGTH)) is not None:  # what was padded with zeros stays so
                 values[np.arange(array.shape[1]) >= lengths[:, None] if array.ndim > 1 else lengths == 0] = 0
-            if name in report.lacking:
-                values[report.lacking[name]] = 0
+            if name in context.lacking:
+                values[context.lacking[name]] = 0
             if self.clip:
                 outside = (np.abs(values) > 1) & np.isfinite(values)
-                report.count("normalize_clipped", outside.sum(tuple(range(1, outside.ndim))))
+                context.count("normalize_clipped", outside.sum(tuple(range(1, outside.ndim))))
                 np.clip(values, -1, 1, out=values, where=outside)
             given[name] = values.astype(_result_dtype(array.dtype), copy=False)
-        return given
+        return batch | given
 
     def inverse(self, example: Mapping[str, Any]) -> dict[str, Any]:
         """An example or a batch, with whichever of `fields` it has back in their own units.
@@ -125,7 +129,7 @@ class Normalize(Reporting):
         result = dict(example)
         for name in filter(example.__contains__, self.fields):
             given = example[name]
-            array = self._numbers(name, given)
+            array = self.numbers(name, given)
             origin, unit, shift = self._fitting(name, array.shape)
             values = np.asarray((array - shift) * unit + origin, _result_dtype(array.dtype))
             if is_tensor(given):
@@ -159,7 +163,7 @@ class Normalize(Reporting):
                 f"Use another method or other `stats`. Quantiles are not kept for grids, or for over "
                 f"{MOST_DIMENSIONS:,} dimensions."
             )
-        first, second = (self._numbers(f"{name} {one}", own[one]) for one in _USES[self.method])
+        first, second = (self.numbers(f"{name} {one}", own[one]) for one in _USES[self.method])
         first, second = np.atleast_1d(first.astype(np.float64), second.astype(np.float64))
         if first.shape != second.shape or first.ndim > 1 or not np.isfinite([first, second]).all():
             raise InputError(
@@ -176,11 +180,11 @@ class Normalize(Reporting):
         return _Scale(first, (second - first) / 2, zeros - 1)
 
 
-def _from_asset(name: str, context: Context) -> Stats:
-    if name not in context.assets:
-        raise InputError(f"There is no asset {name!r}, only {listing(context.assets)}. Pass other `stats`.")
+def _from_asset(name: str, origin: Origin) -> Stats:
+    if name not in origin.assets:
+        raise InputError(f"There is no asset {name!r}, only {listing(origin.assets)}. Pass other `stats`.")
     try:
-        return dict(json.loads(context.assets[name]()))
+        return dict(json.loads(origin.assets[name]()))
     except (TypeError, ValueError):
         raise InputError(f"The asset {name!r} is not JSON statistics by field. Pass other `stats`.") from None
 

@@ -1,19 +1,18 @@
 """Video as patches, some of them masked: the input of MAE and JEPA models."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
-from tarlake.hashing import Words
 from tarlake.manifests.schema import IS_PAD, format_shape
 from tarlake.transforms import masks
-from tarlake.transforms.layout import Key
-from tarlake.transforms.transform import Arrays, Transform
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms
+from tarlake.transforms.transform import Transform, Values
 
 _WHITE = np.float32(255)
 
@@ -33,7 +32,7 @@ class PatchMask(Transform):
         n_frames: How many frames to take from the start. By default all.
         strategy: `random` masks any patches. `block` masks one rectangle through all frames. `tube` masks the
             same random places in every frame, and rounds their number down for one frame.
-        field: The key of the frames.
+        field: The name of the frames.
     """
 
     patch_size: int = 16
@@ -42,7 +41,7 @@ class PatchMask(Transform):
     strategy: Literal["random", "block", "tube"] = "random"
     field: str = "frames"
 
-    is_random: ClassVar[bool] = True
+    needs_arrays = True
 
     def __post_init__(self) -> None:
         whole_number("patch_size", self.patch_size, 1)
@@ -54,8 +53,9 @@ class PatchMask(Transform):
     def needs(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        given, patches, count, values = keys[self.field], None, None, None
+    def describe(self, forms: Forms) -> Forms:
+        given = forms[self.field]
+        patches = count = values = None
         if given.dtype is not None and given.shape is not None:
             self._check(given.dtype, given.shape)
             length, height, width, *channels = given.shape
@@ -66,12 +66,14 @@ class PatchMask(Transform):
                 patches = frames * cells
                 count = frames * int(cells * ratio) if self.strategy == "tube" else int(patches * ratio)
         return {
-            "all_patches": Key(np.dtype(np.float32), (patches, values)),
-            "target_patches": Key(np.dtype(np.float32), (count, values)),
-            **masks.keys(keys, self.field, count),
+            **forms,
+            "all_patches": Form(np.dtype(np.float32), (patches, values)),
+            "target_patches": Form(np.dtype(np.float32), (count, values)),
+            **masks.forms_for(forms, self.field, count),
         }
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
         frames = arrays[self.field]
         self._check(frames.dtype, frames.shape[1:])
         lengths, is_padded = masks.real_rows(arrays, self.field)
@@ -83,13 +85,18 @@ class PatchMask(Transform):
         grid = frames.shape[2] // self.patch_size, frames.shape[3] // self.patch_size
         cells = math.prod(grid)
         if self.strategy == "block":
-            mask = masks.block(seeds, lengths, longest, grid, ratio)
+            mask = masks.block(context.seeds, lengths, longest, grid, ratio)
         elif self.strategy == "tube":
-            mask = masks.tube(seeds, lengths, longest, cells, ratio)
+            mask = masks.tube(context.seeds, lengths, longest, cells, ratio)
         else:
-            mask = masks.random(seeds, lengths * cells, longest * cells, ratio)
+            mask = masks.random(context.seeds, lengths * cells, longest * cells, ratio)
         patches = np.divide(_patches(frames, self.patch_size), _WHITE, dtype=np.float32)
-        return {"all_patches": patches, "target_patches": mask.take(patches), **mask.columns(is_padded)}
+        return {
+            **batch,
+            "all_patches": patches,
+            "target_patches": mask.take(patches),
+            **mask.columns(is_padded),
+        }
 
     def _check(self, dtype: np.dtype[Any], shape: tuple[int | None, ...]) -> None:
         if len(shape) not in (3, 4) or 0 in shape[1:]:

@@ -1,15 +1,14 @@
 """Transforms for language models."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tarlake.errors import InputError
-from tarlake.hashing import Words
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
-from tarlake.transforms.layout import Key
-from tarlake.transforms.transform import Arrays, Transform
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms
+from tarlake.transforms.transform import Arrays, Transform, Values
 
 
 @dataclass(frozen=True)
@@ -21,23 +20,27 @@ class NextToken(Transform):
 
     field: str = "tokens"
 
+    needs_arrays = True
+
     @property
     def needs(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        tokens, shape = keys[self.field], None
+    def describe(self, forms: Forms) -> Forms:
+        tokens = forms[self.field]
+        shape = None
         if tokens.dtype is not None and tokens.shape is not None:
             self._check(tokens.dtype, tokens.shape)
             shape = (tokens.shape[0] and tokens.shape[0] - 1,)
-        given = dict.fromkeys(["input_ids", "targets"], Key(np.dtype(np.int64), shape))
-        if tokens.padded or self.field + IS_PAD in keys:
-            given["loss_mask"] = Key(np.dtype(bool), shape, loss_mask=True)
-        return given
+        given = dict.fromkeys(["input_ids", "targets"], Form(np.dtype(np.int64), shape))
+        if tokens.padded or self.field + IS_PAD in forms:
+            given["loss_mask"] = Form(np.dtype(bool), shape, loss_mask=True)
+        return {**forms, **given}
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, self.needs)
         tokens = arrays[self.field]
-        if tokens.ndim != 2 or tokens.dtype.kind not in "iu":
+        if tokens.ndim != 2 or tokens.dtype.kind not in "iu" or len(arrays) == 1 == tokens.shape[1]:
             self._check(tokens.dtype, tokens.shape[1:])
         given: Arrays = {
             "input_ids": tokens[:, :-1].astype(np.int64),
@@ -47,7 +50,7 @@ class NextToken(Transform):
             given["loss_mask"] = ~is_pad[:, 1:]
         elif (lengths := arrays.get(self.field + LENGTH)) is not None:
             given["loss_mask"] = np.arange(1, tokens.shape[1]) < lengths[:, None]
-        return given
+        return batch | given
 
     def _check(self, dtype: np.dtype, shape: tuple[int | None, ...]) -> None:
         if dtype.kind not in "iu" or len(shape) != 1 or shape[0] in (0, 1):

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing, whole_number
-from tarlake.hashing import Words
 from tarlake.manifests.schema import format_shape
-from tarlake.transforms.layout import Context, Key, Layout
-from tarlake.transforms.transform import Arrays, Rng, Transform
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Forms, Origin, forms_of
+from tarlake.transforms.transform import Arrays, Transform, Values
 from tarlake.well import stored
 from tarlake.well.stored import AXES, BOUNDARY_CONDITIONS, CONSTANT_FIELDS, FIELDS, SCALARS, TIME
 
@@ -34,9 +34,9 @@ class _Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class WellSteps(Transform):
-    """From a window of `n_in + n_out` steps, gives the keys of `WellDataset` in place of the stored ones.
+    """From a window of `n_in + n_out` steps, gives the fields of `WellDataset` in place of the stored ones.
 
-    `input_fields` is `[n_in, *space, C]` and `output_fields` `[n_out, *space, C]`. The other keys come where
+    `input_fields` is `[n_in, *space, C]` and `output_fields` `[n_out, *space, C]`. The others come where
     the dataset has them and `select` kept them: `constant_fields`, `input_scalars`, `output_scalars`,
     `constant_scalars`, `boundary_conditions`, `space_grid`, `input_time_grid` and `output_time_grid`.
 
@@ -51,6 +51,8 @@ class WellSteps(Transform):
     normalize: Literal["zscore", "rms"] | None = None
     stats: bytes | Mapping[str, Any] | None = field(default=None, repr=False)
 
+    needs_arrays = True
+
     def __post_init__(self) -> None:
         for name in ("n_in", "n_out"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
@@ -61,29 +63,30 @@ class WellSteps(Transform):
     def needs(self) -> tuple[str, ...]:
         return (FIELDS,)
 
-    def bind(self, context: Context) -> Self:
-        if self.normalize and self.stats is None and stored.ASSET in context.assets:
-            return replace(self, stats=context.assets[stored.ASSET]())
+    def bind(self, origin: Origin) -> Self:
+        if self.normalize and self.stats is None and stored.ASSET in origin.assets:
+            return replace(self, stats=origin.assets[stored.ASSET]())
         return self
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
-        self._check(keys)
+    def describe(self, forms: Forms) -> Forms:
+        self._check(forms)
         given = {}
-        for name in _SPLIT.keys() & keys.keys():
-            dtype, shape = self._dtype(name, keys[name].dtype), keys[name].shape
+        for name in _SPLIT.keys() & forms.keys():
+            dtype, shape = self._dtype(name, forms[name].dtype), forms[name].shape
             for side, steps in (("input", self.n_in), ("output", self.n_out)):
-                given[f"{side}_{_SPLIT[name]}"] = Key(dtype, shape and (steps, *shape[1:]))
-        if key := keys.get(CONSTANT_FIELDS):
-            given[CONSTANT_FIELDS] = Key(self._dtype(CONSTANT_FIELDS, key.dtype), key.shape)
-        if axes := [keys[name] for name in AXES if name in keys]:
-            dtypes, shape = [axis.dtype for axis in axes if axis.dtype is not None], keys[FIELDS].shape
+                given[f"{side}_{_SPLIT[name]}"] = Form(dtype, shape and (steps, *shape[1:]))
+        if form := forms.get(CONSTANT_FIELDS):
+            given[CONSTANT_FIELDS] = Form(self._dtype(CONSTANT_FIELDS, form.dtype), form.shape)
+        if axes := [forms[name] for name in AXES if name in forms]:
+            dtypes, shape = [axis.dtype for axis in axes if axis.dtype is not None], forms[FIELDS].shape
             dtype = np.result_type(*dtypes) if dtypes else None
-            given["space_grid"] = Key(dtype, shape and (*shape[1:-1], len(axes)))
-        return given
+            given["space_grid"] = Form(dtype, shape and (*shape[1:-1], len(axes)))
+        return _arranged({**forms, **given})
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, (CONSTANT_FIELDS, *_CONSUMED))
         # A user's function may have changed them since the pipeline was built.
-        self._check({name: Key(array.dtype, array.shape[1:]) for name, array in arrays.items()})
+        self._check(forms_of(arrays))
         given: Arrays = {}
         for name in _SPLIT.keys() & arrays.keys():
             steps = arrays[name] - arrays[name].min(1, keepdims=True) if name == TIME else arrays[name]
@@ -94,28 +97,10 @@ class WellSteps(Transform):
             given[CONSTANT_FIELDS] = self._scaled(CONSTANT_FIELDS, constant) if self.normalize else constant
         if axes := [arrays[name] for name in AXES if name in arrays]:
             given["space_grid"] = _grid(axes)
-        return given
+        return _arranged(batch | given)
 
-    # The stored keys go, or workers and devices would be sent every value twice.
-
-    def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
-        return _arranged(super().__call__(_without_suffixes(example), rng))
-
-    def batch(self, batch: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
-        return _arranged(super().batch(_without_suffixes(batch), rng))
-
-    def run(self, columns: Mapping[str, Any], seeds: Words) -> dict[str, Any]:
-        return _arranged(super().run(columns, seeds))
-
-    def describe(self, layout: Layout) -> Layout:
-        return replace(layout, keys=_arranged(super().describe(layout).keys))
-
-    def _inputs(self, source: Mapping[str, Any]) -> Arrays:
-        present = [name for name in (CONSTANT_FIELDS, *_CONSUMED) if name in source]
-        return super()._inputs(source) | {name: _array(source[name]) for name in present}
-
-    def _check(self, keys: Mapping[str, Key]) -> None:
-        steps, shapes = self.n_in + self.n_out, {name: key.shape for name, key in keys.items()}
+    def _check(self, forms: Forms) -> None:
+        steps, shapes = self.n_in + self.n_out, {name: form.shape for name, form in forms.items()}
         scalings = self._scalings
         if (shape := shapes[FIELDS]) is None:
             return
@@ -190,6 +175,8 @@ class ChannelsFirst(Transform):
 
     space_dims: int | None = None
 
+    needs_arrays = True
+
     def __post_init__(self) -> None:
         if self.space_dims is not None:
             whole_number("space_dims", self.space_dims, 1)
@@ -198,28 +185,25 @@ class ChannelsFirst(Transform):
     def needs(self) -> tuple[str, ...]:
         return _INPUT, _OUTPUT
 
-    def bind(self, context: Context) -> Self:
-        shape = context.schema[FIELDS].shape if FIELDS in context.schema else None
-        if self.space_dims is None and shape and stored.ASSET in context.assets:
+    def bind(self, origin: Origin) -> Self:
+        shape = origin.schema[FIELDS].shape if FIELDS in origin.schema else None
+        if self.space_dims is None and shape and stored.ASSET in origin.assets:
             return replace(self, space_dims=len(shape) - 2)
         return self
 
-    def gives(self, keys: Mapping[str, Key]) -> dict[str, Key]:
+    def describe(self, forms: Forms) -> Forms:
         given = {}
         for name in self.needs:
-            if (shape := keys[name].shape) is not None:
-                self._check(name, shape, keys.get(BOUNDARY_CONDITIONS, Key()).shape)
+            if (shape := forms[name].shape) is not None:
+                self._check(name, shape, forms.get(BOUNDARY_CONDITIONS, Form()).shape)
                 shape = (shape[0] and shape[-1] and shape[0] * shape[-1], *shape[1:-1])
-            given[name] = Key(_FLOAT, shape)
-        return given
+            given[name] = Form(_FLOAT, shape)
+        return {**forms, **given}
 
-    def apply(self, arrays: Arrays, seeds: Words) -> Arrays:
-        self.gives({name: Key(array.dtype, array.shape[1:]) for name, array in arrays.items()})
-        return {name: _channels_first(arrays[name]) for name in self.needs}
-
-    def _inputs(self, source: Mapping[str, Any]) -> Arrays:
-        present = [BOUNDARY_CONDITIONS] if BOUNDARY_CONDITIONS in source else []
-        return super()._inputs(source) | {name: _array(source[name]) for name in present}
+    def apply(self, batch: Values, context: Context) -> Values:
+        arrays = self.arrays(batch, (*self.needs, BOUNDARY_CONDITIONS))
+        self.describe(forms_of(arrays))
+        return batch | {name: _channels_first(arrays[name]) for name in self.needs}
 
     def _check(self, name: str, shape: tuple[int | None, ...], ends: tuple[int | None, ...] | None) -> None:
         dims = self.space_dims or (ends[-2] if ends and len(ends) > 1 else None)
@@ -279,16 +263,8 @@ def _grid(axes: list[NDArray[Any]]) -> NDArray[Any]:
     return grid
 
 
-def _array(value: Any) -> NDArray[Any]:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-
-
-def _without_suffixes(example: Mapping[str, Any]) -> dict[str, Any]:
-    """`webdataset` leaves the codec's suffix on a field's name."""
-    names = {f"{name}.npy": name for name in (*_CONSUMED, *_ORDER)}
-    return {names.get(name, name): value for name, value in example.items()}
-
-
-def _arranged(columns: Mapping[str, Any]) -> dict[str, Any]:
-    rest = {name: column for name, column in columns.items() if name not in _CONSUMED}
+def _arranged(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """In `WellDataset`'s order. The stored fields go, or workers would send every value twice."""
+    dropped = {*_CONSUMED, *(f"{name}.npy" for name in (*_CONSUMED, *_ORDER))}  # as `webdataset` has them
+    rest = {name: value for name, value in batch.items() if name not in dropped}
     return {name: rest[name] for name in _ORDER if name in rest} | rest

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 
 from tarlake.errors import InputError, listing
 from tarlake.manifests.schema import MetaValue
-from tarlake.shards import bombs, codec_names, codecs, names, tar
+from tarlake.shards import bombs, codecs, names, tar
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 from tarlake.workers import each
@@ -148,7 +148,7 @@ def _convert(labels: dict[str, str], wanted: lifting.Lifting, unit: _Records, ou
                 label = labels[extension]
                 fields[label] = content = _content(file, label, next(contents))
                 if lifts[extension]:
-                    value = codecs.DECODERS[codecs.codec_of(label, False)](content)
+                    value = codecs.codec_of(label, False).decode(content)
                     used |= {lift.request for lift in lifts[extension] if lifting.put(metadata, lift, value)}
             output.write(_key(stem, longest), fields, metadata)
         except (ValueError, RecursionError) as error:
@@ -168,7 +168,7 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
             raise InputError(f"{file.name} {bomb}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{file.name} has bad gzip data ({error})") from None
-    if codecs.codec_of(label, False) in (codec_names.TEXT, codec_names.INT):
+    if codecs.codec_of(label, False).is_text:
         return data.decode(decoding.encoding_of(data, None)).removeprefix("\ufeff").encode()
     return data
 

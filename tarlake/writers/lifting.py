@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import MetaValue
-from tarlake.shards import codec_names, codecs
+from tarlake.shards import codecs
 from tarlake.shards.names import short_name
-
-_NESTED, _SINGLE = (codec_names.JSON, codec_names.MSGPACK), (codec_names.INT, codec_names.TEXT)
 
 
 class Lift(NamedTuple):
@@ -54,8 +52,9 @@ class Lifting:
 
     def lifts(self, extension: str) -> list[Lift]:
         """What to take from the members with this extension."""
-        codec, found = codecs.foreign_codec_of(extension), []
-        for request in self.requests if codec in _NESTED + _SINGLE else ():
+        codec = codecs.foreign_codec_of(extension)
+        found = []
+        for request in self.requests if codec.is_nested or codec.is_text else ():
             name, _, source = request.rpartition("=")
             fields = (extension, short_name(extension))
             field = next((one for one in fields if f"{source.lower()}.".startswith(f"{one}.")), None)
@@ -67,7 +66,7 @@ class Lifting:
                         f"--meta {request} would make the column {column!r}, which is reserved. "
                         f"Give it another name, as in --meta my_name={source}."
                     )
-                found.append(Lift(request, column, tuple(key.split(".")) if key and codec in _NESTED else ()))
+                found.append(Lift(request, column, tuple(key.split(".")) if key and codec.is_nested else ()))
         return found
 
     def check_used(self, used: Iterable[str]) -> None:

@@ -164,7 +164,7 @@ def test_an_examples_randomness_depends_on_seed_epoch_and_example_alone(tmp_path
     ("function", "message"),
     [
         (lambda e: None, "returned NoneType.*`where`"),
-        (lambda e: {"y": np.zeros(int(e["x"][0]) // 1000)}, r"'y' the shape \[1\] for 'r1'"),
+        (lambda e: {"y": np.zeros((2, int(e["x"][0]) // 1000))}, r"'y' the shape \[2, 1\] for 'r1'"),
         (lambda e: {"y": 1} if e["__key__"] == "r0" else {}, "but not for 'r1'"),
     ],
 )

@@ -31,17 +31,14 @@ def until_error(batches):
     return seen, str(caught.value)
 
 
-@pytest.fixture(params=[0, 1000], ids=["thread", "no thread"])
-def _either_way(request, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", request.param)
-
-
-@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("prefetch", [True, False])
 @pytest.mark.parametrize("width", [4, 2000, 40_000])
-def test_a_flipped_byte_stops_the_loop_at_its_step_and_names_shard_and_key(url, width):
+def test_a_flipped_byte_stops_the_loop_at_its_step_and_names_shard_and_key(url, width, prefetch):
     order = numbers_in(write_numbers(url, 40, width, shard_size="200KB").stream(4))
     path = flip(url, order[21], width)
-    stream = tarlake.open(url, cache_dir=f"{os.environ['TARLAKE_CACHE_DIR']}/other").stream(4)
+    stream = tarlake.open(url, cache_dir=f"{os.environ['TARLAKE_CACHE_DIR']}/other").stream(
+        4, prefetch=prefetch
+    )
     seen, message = until_error(stream)
     assert (seen, stream.state_dict()["position"]) == (order[:20], 20)
     assert path in message
@@ -67,14 +64,13 @@ def test_a_cut_or_missing_shard_is_an_error_that_names_shard_and_key(url, harm, 
     assert ("is missing" if harm == "delete" else "past the end") in message
 
 
-@pytest.mark.parametrize("slow_seconds", [0, 1000])
-def test_a_shard_that_is_cut_during_the_loop_does_not_kill_the_process(tmp_path, monkeypatch, slow_seconds):
-    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", slow_seconds)
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_a_shard_that_is_cut_during_the_loop_does_not_kill_the_process(tmp_path, prefetch):
     data = write_numbers(tmp_path / "data", 3000)
-    loop = iter(data.stream(1, shuffle=False))
+    loop = iter(data.stream(1, shuffle=False, prefetch=prefetch))
     take(loop, 3)
     threads = [thread for thread in threading.enumerate() if thread.name == "tarlake-prefetch"]
-    assert len(threads) == (not slow_seconds)
+    assert len(threads) == prefetch
     for thread in threads:
         thread.join(0.5)  # until it has filled its queue
     os.truncate(tmp_path / "data" / stored.manifest(tmp_path / "data")["shards"][0]["path"], 4096)

@@ -13,7 +13,7 @@ import tarlake
 from tarlake import InputError
 from tarlake.manifests import index
 from tests.support import format1
-from tests.support.reading import numbers_in, plain, values_of, write_numbers
+from tests.support.reading import numbers_in, plain, values_of, write_numbers, write_sequences
 
 
 @pytest.fixture(scope="module")
@@ -169,3 +169,19 @@ def test_opening_and_reading_examples_imports_neither_torch_nor_polars(data):
     code = f"import sys, tarlake; tarlake.open({data.url!r})[3]; "
     code += "print(sorted({'torch', 'polars'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_view_can_be_built_again_on_another_version(tmp_path):
+    def viewed(data):
+        return data.where("episode <> 1")[1:].select("a").windows(2, stride=2).partition(1, 2)[::2]
+
+    old = viewed(write_sequences(tmp_path, [[3, 4], [5], [6], [7]]))
+    new = write_sequences(tmp_path, [[8], [9], [4, 4]], mode="append")
+    again = tarlake.Dataset(old._view.on(new._view.snapshot))
+    assert [example["a"][:, 0].tolist() for example in again] == [[0, 1], [4, 5], [2000, 2001], [2004, 2005]]
+
+
+def test_keys_are_found_alike_by_searching_and_by_their_hashes(tmp_path):
+    data = write_numbers(tmp_path, 30, shard_size="8KB")
+    assert [data[f"r{number}"]["x"][0] for number in (29, 0, 7, 13, 29)] == [29_000, 0, 7000, 13_000, 29_000]
+    assert ["r30" in one for one in (data, tarlake.open(tmp_path))] == [False, False]

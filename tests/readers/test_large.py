@@ -32,7 +32,6 @@ def readers(monkeypatch):
             meeting.wait(30)
         return preadv(*arguments)
 
-    monkeypatch.setattr("tarlake.readers.streams.examples._SLOW_SECONDS", 1000)
     monkeypatch.setattr(os, "preadv", meet_and_read)
     return names
 
@@ -48,7 +47,7 @@ def flip(folder, *places):
 def test_two_threads_fill_a_batch_and_the_second_ends_with_the_loop(tmp_path, readers):
     data, before = write_numbers(tmp_path / "data", 30, WIDTH), threading.active_count()
     assert sorted(numbers_in(data.stream(8))) == list(range(30))
-    assert readers == {"MainThread", "tarlake-read"}
+    assert readers == {"tarlake-prefetch", "tarlake-read"}
     assert len(take(data.stream(8), 1)) == 1
     assert threading.active_count() == before
 

@@ -130,10 +130,16 @@ def test_every_tensor_is_moved_to_the_device(data, workers):
     assert saved(loader)["step"] == 3
 
 
-def test_pinned_batches_on_the_best_device_are_the_same(data):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    batches = list(stream_of(data).loader(1, pin_memory=True, device=device))
+def test_pinned_batches_on_the_best_device_are_the_same(data, monkeypatch):
+    pinned, device = [], "cuda" if torch.cuda.is_available() else "cpu"
+    pin = torch.Tensor.pin_memory if device == "cuda" else torch.Tensor.clone
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: pinned.append(tensor) or pin(tensor))
+    if device == "cpu":  # so that the pinning thread runs all the same
+        monkeypatch.setattr("tarlake.readers.streams.devices.torch.cuda.is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: -1)
+    batches = list(stream_of(data).loader(pin_memory=True, device=device))
     assert (plain(batches), batches[0]["x"].device.type) == (epochs_of(data)[0], device)
+    assert len(pinned) == 9 * len(["x", "noise", "__index__", "__valid__"])
 
 
 def test_an_error_in_a_workers_function_reaches_the_loop_at_its_step(data):

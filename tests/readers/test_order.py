@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tarlake.hashing import hash_words, scramble, words
 from tarlake.readers.order.order import Order, block_examples, permute
-from tarlake.readers.order.steps import Cursor, Pace
+from tarlake.readers.order.steps import Pace, Place
 from tests.support import order_oracle as oracle
 from tests.support.reading import numbers_in, write_numbers
 
@@ -47,7 +47,7 @@ def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks
     for rank in range(ranks):
         pace = Pace(size, rank, ranks, drop_last)
         assert pace.steps(count - start) == len(steps)
-        chunks = pace.chunks(count, in_turns, Cursor(0, start), range(len(steps)), 20)
+        chunks = pace.chunks(count, in_turns, Place(0, start), range(len(steps)), 20)
         own = [
             (part[0], part[1])
             for draws in chunks

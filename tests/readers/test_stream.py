@@ -199,10 +199,7 @@ def test_streaming_leaves_the_global_generators_alone(data):
     assert plain([torch.get_rng_state(), np.random.get_state()[1]]) == before
 
 
-def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd, monkeypatch):
-    monkeypatch.setattr(
-        "tarlake.readers.streams.examples._SLOW_SECONDS", 0
-    )  # so that the longer loops get a thread
+def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
     data = write_numbers(url, 400, width=2000, shard_size="500KB")
 
     def in_use():

@@ -67,7 +67,7 @@ def test_windows_equal_a_brute_force_list(
 
 @pytest.mark.parametrize(("width", "stride", "step"), [(2, 1, 1), (9000, 2, 2), (150_000, 3, 1)])
 def test_windows_stream_from_an_object_store(bucket, monkeypatch, width, stride, step):
-    monkeypatch.setattr("tarlake.readers.streams.examples._TINY_DATASET_BYTES", 0)
+    monkeypatch.setattr("tarlake.readers.streams.backend._TINY_DATASET_BYTES", 0)
     sequences = [[3, 0, 4], [2], [5, 5]]
     data = write_sequences(f"{bucket}/data", sequences, width, shard_size=10_000)
     check(data.windows(3, stride, step, pad=True), brute_force(sequences, 3, stride, step, True), True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tarlake import TarlakeError
+from tarlake.manifests import schema
 from tarlake.shards import codecs, npy, pictures
 
 
@@ -16,7 +17,9 @@ def test_a_decoder_gives_back_what_was_encoded(extension, value, compression):
     extension += compression
     codec = codecs.codec_of(extension, timed=False)
     encoded = codecs.encoder(extension, codec)(value)
-    np.testing.assert_equal(codecs.decoder(extension, codec)(encoded.head + encoded.body), value)
+    np.testing.assert_equal(
+        codecs.for_reading(extension, codec.name).decode(encoded.head + encoded.body), value
+    )
 
 
 @pytest.mark.parametrize(
@@ -30,3 +33,7 @@ def test_without_pillow_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
     with pytest.raises(TarlakeError, match=r"\[images\]"):
         pictures.encode(np.zeros((2, 2), np.uint8), "png")
+
+
+def test_a_manifest_may_name_exactly_the_codecs_that_exist():
+    assert codecs.BY_NAME.keys() == schema.CODECS

@@ -133,7 +133,7 @@ def test_any_mask_follows_the_format_and_is_ascending_and_in_range(examples, gri
     transform = T.FeatureMask(ratio, strategy, run) if is_span else T.PatchMask(1, ratio, strategy=strategy)
     values = noise(len(seeds), max(lengths), *grid[is_span:])
     arrays = {transform.field: values, f"{transform.field}_length": np.array(lengths)}
-    found = transform.apply(arrays, np.array(seeds, np.uint64))
+    found = transform.apply(arrays, T.Context(arrays, len(seeds), lambda: np.array(seeds, np.uint64), {}))
     for (seed, length), places, valid in zip(examples, found["mask_idx"], found["target_valid"]):
         chosen = places[valid].tolist()
         assert chosen == expected(transform, seed, length, grid) == sorted(set(chosen))

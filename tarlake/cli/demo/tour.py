@@ -28,7 +28,7 @@ class Tour(NamedTuple):
     """
 
     urls: Sequence[str]
-    stream: Callable[[], Feed[Any]]
+    stream: Callable[[], Feed]
     caption: Callable[[Any], str]
 
 
@@ -77,7 +77,7 @@ def _are_equal(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     )
 
 
-def _speed(stream: Feed[Any]) -> float:
+def _speed(stream: Feed) -> float:
     examples, start = 0, time.perf_counter()
     while True:
         for step in stream:

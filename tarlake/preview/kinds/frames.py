@@ -10,7 +10,6 @@ from tarlake.preview.figure import Figure, Subject
 from tarlake.preview.kinds import pictures
 from tarlake.preview.raster import Pixels
 from tarlake.preview.records import spread
-from tarlake.shards import codec_names
 from tarlake.transforms.patches import PatchMask
 
 _FRAMES, _PRINTED, _SIDE, _ON_PAGE = 5, 3, 224, 96
@@ -21,7 +20,7 @@ _MASK, _OPACITY = np.array([236, 112, 72]), 0.7
 
 def draw(subject: Subject) -> Figure | None:
     member, array = subject.member, subject.numbers(3, 4)
-    is_encoded = member.field.codec == codec_names.FRAMES
+    is_encoded = member.codec.has_frames
     if is_encoded:
         edges, shape = [0, *member.frame_ends], member.field.shape or ()
         places = spread(len(member.frame_ends), _FRAMES)

@@ -12,7 +12,7 @@ from tarlake.extras import require
 from tarlake.preview import raster
 from tarlake.preview.figure import Figure, Subject
 from tarlake.preview.raster import Pixels
-from tarlake.shards import codec_names
+from tarlake.shards import codecs
 
 _SIDE, _ON_PAGE, _SMALL_ON_PAGE = 384, 224, 112
 _LEAST_SIDE = 8
@@ -28,7 +28,7 @@ _MAGIC = re.compile(
 def draw(subject: Subject) -> Figure | None:
     member, array = subject.member, subject.numbers(2, 3)
     notes, is_photo = [], False
-    if member.field.codec == codec_names.BYTES and _MAGIC.match(member.start(12)[0]):
+    if member.codec is codecs.BYTES and _MAGIC.match(member.start(12)[0]):
         pixels, form = decode(member.whole(), _SIDE)
         notes, is_photo = [form], max(pixels.shape) > _ON_PAGE
     elif array is None or member.field.timed:

@@ -12,7 +12,7 @@ from tarlake.extras import require
 from tarlake.preview import plots
 from tarlake.preview.figure import Figure, Subject, first_of
 from tarlake.preview.scales import Scale, label, real, remarks
-from tarlake.shards import codec_names
+from tarlake.shards import codecs
 
 _VALUES, _CHANNELS, _MOST_CHANNELS = 1 << 21, 4, 64
 _SIZE = 480, 96
@@ -24,7 +24,7 @@ def draw(subject: Subject) -> Figure | None:
     if array is not None and member.name == "waveform" and array[0].size <= _MOST_CHANNELS:
         rows = max(_VALUES * array.shape[0] // array.size, 1)
         return _waveform(array.head(rows), array.shape[0], subject.metadata.get("sample_rate"))
-    if member.field.codec != codec_names.BYTES or not _MAGIC.match(member.start(12)[0]):
+    if member.codec is not codecs.BYTES or not _MAGIC.match(member.start(12)[0]):
         return None
     soundfile = require("soundfile", "audio", "Drawing a sound file")
     try:

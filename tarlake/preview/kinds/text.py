@@ -8,7 +8,7 @@ import msgspec
 
 from tarlake.markup import tag
 from tarlake.preview.figure import Figure, Subject, first_of
-from tarlake.shards import codec_names, codecs
+from tarlake.shards import codecs
 
 _TOKENS, _CHARACTERS = 512, 2000
 _PARSED_BYTES = 1 << 20
@@ -23,20 +23,20 @@ def draw(subject: Subject) -> Figure | None:
         ids = array.head(_TOKENS)
         text = tokenizer.decode(ids)
         return passage("text", text, first_of(len(ids), array.size, "tokens"), text)
-    codec = member.field.codec
-    if codec == codec_names.BYTES and _is_text(member.start(_CHARACTERS)[0]):
-        codec = codec_names.TEXT
-    if codec not in (codec_names.TEXT, codec_names.INT, codec_names.JSON, codec_names.MSGPACK):
+    codec = member.codec
+    if codec is codecs.BYTES and _is_text(member.start(_CHARACTERS)[0]):
+        codec = codecs.TEXT
+    if not codec.is_text and not codec.is_nested:
         return None
     content, is_whole = member.start(_PARSED_BYTES)
-    if codec == codec_names.MSGPACK and not is_whole:
+    if codec is codecs.MSGPACK and not is_whole:
         return None
-    if codec == codec_names.TEXT or not is_whole:
+    if codec is codecs.TEXT or not is_whole:
         text = IncrementalDecoder("replace").decode(content, final=is_whole)
         shown = text[:_CHARACTERS]
         cut = first_of(len(shown), len(text), "characters") if is_whole else ["Only its start."]
         return passage("text", shown, cut, shown)
-    value = _plain(codecs.DECODERS[codec](content))
+    value = _plain(codec.decode(content))
     text = json.dumps(value, ensure_ascii=False)
     is_small = len(text) <= _CHARACTERS and text.count("[") + text.count("{") <= _BRACKETS
     return passage("value", text, [], value if is_small else None)

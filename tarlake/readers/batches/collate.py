@@ -1,6 +1,6 @@
 """From a batch to its examples, and from examples to a batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import LENGTH
+from tarlake.readers.batches.batch import Batch
 from tarlake.tensors import is_tensor
-from tarlake.transforms.layout import Key, Layout
+from tarlake.transforms.layout import Form, Forms, Layout
 
 _NUMBERS = (bool, int, float, complex)
 
@@ -26,10 +27,17 @@ def stack_padded(values: Sequence[Any], dtype: np.dtype[Any], shape: tuple[int |
     return stacked
 
 
-def split(columns: Mapping[str, Any], absent: Mapping[str, Any], layout: Layout) -> list[dict[str, Any]]:
+def forms_in(batch: Batch, layout: Layout) -> Forms:
+    """The layout's, and what plain functions have padded since."""
+    return {**layout.forms, **dict.fromkeys(batch.padded, Form(padded=True))}
+
+
+def split(batch: Batch, layout: Layout) -> list[dict[str, Any]]:
     """Each example as NumPy arrays and Python values, with no padding and no field that it lacks."""
+    columns = batch.values
+    forms = forms_in(batch, layout)
     examples: list[dict[str, Any]] = [{"__key__": key} for key in columns["__key__"]]
-    padded = {name for name, key in layout.keys.items() if key.padded and name + LENGTH in columns}
+    padded = {name for name, form in forms.items() if form.padded and name + LENGTH in columns}
     for name, column in columns.items():
         if name.startswith("__") or (name.endswith(LENGTH) and name.removesuffix(LENGTH) in padded):
             continue
@@ -40,84 +48,91 @@ def split(columns: Mapping[str, Any], absent: Mapping[str, Any], layout: Layout)
             )
         values = column
         if isinstance(column, np.ndarray) and column.ndim == 1:
-            is_number = name in layout.keys and layout.keys[name].number
+            is_number = name in forms and forms[name].number
             values = column.tolist() if is_number else [column[at, ...] for at in range(len(column))]
         elif name in padded and not isinstance(column, list):
             values = [row[:length] for row, length in zip(column, columns[name + LENGTH].tolist())]
-        lacking = absent[name].tolist() if name in absent else [False] * len(examples)
+        lacking = batch.absent[name].tolist() if name in batch.absent else [False] * len(examples)
         for example, value, lacks in zip(examples, values, lacking):
             if not lacks:
                 example[name] = value
     return examples
 
 
-def join(
-    examples: list[Mapping[str, Any]], before: Mapping[str, Any], layout: Layout
-) -> tuple[dict[str, Any], dict[str, NDArray[np.bool_]]]:
-    """The columns of examples that a function made of those in `before`, and who lacks which optional one."""
-    optional = [name for name, key in layout.keys.items() if key.optional and name in before]
+def join(examples: list[Any], batch: Batch, layout: Layout, varying: Callable[[], frozenset[str]]) -> None:
+    """Give the batch the values of the examples that functions made of its own.
+
+    `varying()` names the fields whose lengths differ in other batches.
+    """
+    before = batch.values
+    forms = forms_in(batch, layout)
+    optional = [name for name, form in forms.items() if form.optional and name in before]
     names = dict.fromkeys([name for example in examples for name in example] + optional)
-    columns, absent = {}, {}
+    batch.values = {}
+    batch.absent = {}
+    batch.padded = batch.padded.intersection(names)
     for name in names:
         if not isinstance(name, str):
-            raise InputError(f"A mapped function gave the key {name!r}. An example's keys are text.")
+            raise InputError(f"A mapped function gave the name {name!r}. An example's names are text.")
         if name.startswith("__") and name in before:
             continue
-        key = layout.keys.get(name, Key())
+        form = forms.get(name, Form())
         values: list[Any] = [example.get(name) for example in examples]
         lacks = np.array([name not in example for example in examples])
-        if key.optional:
-            absent[name] = lacks
+        if form.optional:
+            batch.absent[name] = lacks
         elif lacks.any():
             raise InputError(
                 f"A mapped function gave {name!r} for some examples, but not for "
-                f"{before['__key__'][int(lacks.argmax())]!r}. Return the same keys for every example."
+                f"{before['__key__'][int(lacks.argmax())]!r}. Return the same names for every example."
             )
         old = before.get(name)
+        if not form.padded and not form.ragged and all(_is_array(one) and one.ndim for one in values):
+            lengths = {len(one) for one in values}
+            is_as_before = getattr(old, "shape", ())[1:2] == tuple(lengths)
+            if len(lengths) > 1 or (not is_as_before and name in varying()):
+                form = Form(padded=True)
+                batch.padded |= {name}
         is_unchanged = isinstance(old, list) and all(a is b for a, b in zip(old, values))
-        columns[name] = old if is_unchanged else _column(name, values, key, before["__key__"])
-        if key.padded and name + LENGTH not in names:
-            lengths = [len(value) if getattr(value, "ndim", 0) else 1 for value in values]
-            columns[name + LENGTH] = np.array(lengths, np.int64) * ~lacks
-    return columns, absent
+        batch.values[name] = old if is_unchanged else _column(name, values, form, before["__key__"])
+        if form.padded and name + LENGTH not in names:
+            sizes = [len(value) if getattr(value, "ndim", 0) else 1 for value in values]
+            batch.values[name + LENGTH] = np.array(sizes, np.int64) * ~lacks
+    batch.values |= {name: column for name, column in before.items() if name.startswith("__")}
 
 
-def _column(name: str, values: list[Any], key: Key, record_keys: Sequence[str]) -> Any:
+def _column(name: str, values: list[Any], form: Form, keys: Sequence[str]) -> Any:
     given = [value for value in values if value is not None]
-    if not given and key.dtype is not None and key.optional:
-        return stack_padded(values, key.dtype, key.shape or ())
-    is_whole = key.optional or len(given) == len(values)
+    if not given and form.dtype is not None and form.optional:
+        return stack_padded(values, form.dtype, form.shape or ())
+    is_whole = form.optional or len(given) == len(values)
     if not (given and is_whole and all(_is_array(value) or isinstance(value, _NUMBERS) for value in given)):
         return values
     if all(isinstance(value, _NUMBERS) for value in given):
         return np.array([False if value is None else value for value in values])
-    if key.dtype is None and key.ragged:
+    if form.dtype is None and form.ragged:
         return values
 
-    first, free = given[0], 1 if key.padded else 0  # how many leading axes may differ
-    for value, record in zip(values, record_keys):
-        alike = value is None or (np.ndim(value), np.shape(value)[free:]) == (
-            np.ndim(first),
-            np.shape(first)[free:],
-        )
-        if not alike:
+    shape = tuple(np.shape(given[0]))
+    free = 1 if form.padded else 0  # how many leading axes may differ
+    for value, key in zip(values, keys):
+        if value is not None and (np.ndim(value) != len(shape) or np.shape(value)[free:] != shape[free:]):
             raise InputError(
-                f"A mapped function gave {name!r} the shape {list(np.shape(value))} for {record!r}, but "
-                f"{list(np.shape(first))} for another example, so they cannot be stacked. Pad them to one "
-                "shape there, or return a list."
+                f"A mapped function gave {name!r} the shape {list(np.shape(value))} for {key!r}, but "
+                f"{list(shape)} for another example, so they cannot be stacked. Only the first axis may "
+                "vary: pad the others there, or return a list."
             )
-    shape = tuple(np.shape(first))
-    if all(map(is_tensor, given)):
+    if len(given) == len(values) and all(map(is_tensor, given)):
         import torch
 
-        if len(given) == len(values) and all(value.shape == shape for value in given):
-            return torch.stack(given)
+        return (
+            torch.nn.utils.rnn.pad_sequence(given, batch_first=True) if free and shape else torch.stack(given)
+        )
     arrays = [None if value is None else np.asarray(value) for value in values]
     dtype = np.result_type(*{array.dtype for array in arrays if array is not None})
-    is_fixed = (
-        not key.padded or not shape or (key.shape == shape and all(len(one) == shape[0] for one in given))
-    )
-    return stack_padded(arrays, dtype, shape if is_fixed else (None, *shape[1:]))
+    if free and shape and (form.shape != shape or any(len(one) != shape[0] for one in given)):
+        return stack_padded(arrays, dtype, (None, *shape[1:]))
+    return stack_padded(arrays, dtype, shape)
 
 
 def _is_array(value: Any) -> bool:

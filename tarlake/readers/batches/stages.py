@@ -1,50 +1,46 @@
-"""What `map` and `map_batch` add to a stream. In a pipeline, columns are NumPy arrays where they can be."""
+"""What `map` and `map_batch` add to a stream. In a pipeline, values are NumPy arrays where they can be."""
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from tarlake.errors import InputError
-from tarlake.hashing import Words, hash_words
+from tarlake.hashing import hash_words
+from tarlake.manifests.schema import LENGTH
 from tarlake.readers.batches import collate
+from tarlake.readers.batches.batch import Batch
 from tarlake.shards.checksums import checksum
-from tarlake.tensors import is_tensor, to_array, to_tensors
-from tarlake.transforms.layout import Context, Layout
-from tarlake.transforms.reporting import Report, Reporting
-from tarlake.transforms.transform import Transform
+from tarlake.tensors import to_array, to_tensors
+from tarlake.transforms.context import Context
+from tarlake.transforms.layout import Form, Layout, Origin
+from tarlake.transforms.transform import Transform, as_arrays, run, without_loss
 
+Sample: TypeAlias = Callable[[], Batch]  # a few examples, as they enter the pipeline
 
-class Batch(msgspec.Struct, gc=False):
-    """`seeds` has the root of each example's randomness, and `skips` the damage that was passed over."""
-
-    columns: Any
-    seeds: Words
-    absent: dict[str, NDArray[np.bool_]]
-    has_filler: bool
-    skips: list[tuple[str, int]] = []  # each with its stream's limit
-    reports: list[tuple[Reporting, Report]] = []  # filed once it is delivered
-    lacking: dict[str, NDArray[np.bool_]] = {}  # the rows that a mix made up
+_ALWAYS = ("__key__", "__index__", "__valid__")
 
 
 @dataclass(frozen=True)
 class _Vectorised:
     transform: Transform
     salt: int
-    reporting: Reporting | None  # the transform again, if it is one
+    layout: Layout
 
     def __call__(self, batch: Batch) -> None:
-        seeds = hash_words(batch.seeds, self.salt) if self.transform.is_random else batch.seeds
-        if self.reporting is not None:
-            report = Report.on(batch.columns, batch.lacking)
-            batch.columns = self.reporting.run_reporting(batch.columns, report)
-            batch.reports.append((self.reporting, report))
-        else:
-            batch.columns = self.transform.run(batch.columns, seeds)
+        values = batch.values if self.layout.certain else as_arrays(self.transform, batch.values)
+        draw = partial(hash_words, batch.seeds, self.salt)
+        context = Context(values, len(batch.seeds), draw, batch.lacking, batch.max_skipped)
+        batch.values = run(self.transform, values, context)
+        batch.skips += context.skips
+        if context.counts:
+            batch.counted.append((self.transform, context.counts))
+        if np.count_nonzero(context.valid) < context.size:
+            batch.mark(context.valid)
 
 
 @dataclass(frozen=True)
@@ -54,9 +50,10 @@ class _EachExample:
     functions: tuple[tuple[Callable[..., Any], int | None], ...]
     layout: Layout
 
-    def __call__(self, batch: Batch) -> None:
-        before = {name: to_array(column) for name, column in batch.columns.items()}
-        examples: list[Any] = collate.split(before, batch.absent, self.layout)
+    def __call__(self, batch: Batch, varying: Callable[[], frozenset[str]]) -> None:
+        batch.values = {name: to_array(column) for name, column in batch.values.items()}
+        examples: list[Any] = collate.split(batch, self.layout)
+        valid = batch.values["__valid__"].copy()
         for function, salt in self.functions:
             if salt is None:
                 examples = [function(example) for example in examples]
@@ -65,14 +62,14 @@ class _EachExample:
                 examples = [
                     function(one, rng=np.random.default_rng(seed)) for one, seed in zip(examples, seeds)
                 ]
-            if wrong := [type(one).__name__ for one in examples if not isinstance(one, Mapping)]:
-                raise InputError(
-                    f"The mapped function {_name(function)} returned {wrong[0]}. It must return a dict for "
-                    "every example. To leave examples out use `where`, and to reshape a batch use "
-                    "`map_batch`."
-                )
-        columns, batch.absent = collate.join(examples, before, self.layout)
-        batch.columns = columns | {name: column for name, column in before.items() if name.startswith("__")}
+            for row, example in enumerate(examples):
+                if not isinstance(example, dict | Mapping):
+                    raise _not_a_dict(function, example)
+                if not example.get("__valid__", True):
+                    valid[row] = False
+        collate.join(examples, batch, self.layout, varying)
+        if not valid.all():
+            batch.mark(valid)
 
 
 @dataclass(frozen=True)
@@ -80,7 +77,7 @@ class _WholeBatch:
     function: Callable[[Any], Any]
 
     def __call__(self, batch: Batch) -> None:
-        batch.columns = self.function(to_tensors(batch.columns))
+        batch.values = self.function(to_tensors(batch.values))
 
 
 Stage: TypeAlias = _Vectorised | _EachExample | _WholeBatch
@@ -88,65 +85,83 @@ Stage: TypeAlias = _Vectorised | _EachExample | _WholeBatch
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`layout` is what comes out of the last stage."""
+    """The stages of one stream. `layout` is what comes out of the last."""
 
     layout: Layout
     stages: tuple[Stage, ...] = ()
-    names: tuple[str, ...] = ()  # of the stages that draw random numbers
+    names: tuple[str, ...] = ()  # of the stages that can draw random numbers
+    # By stage, the fields that it has given in varying lengths. They keep their `_length` where those agree.
+    _varying: dict[int, frozenset[str]] = field(default_factory=dict, init=False, compare=False)
 
-    def mapping(self, function: Any, context: Context) -> "Pipeline":
+    def mapping(self, function: Any, origin: Origin, sample: Sample | None) -> "Pipeline":
         if isinstance(function, Transform):
-            bound = function.bind(replace(context, keys=self.layout.keys))
-            name = type(bound).__name__
-            stage = _Vectorised(bound, self._salt(name), bound if isinstance(bound, Reporting) else None)
-            return Pipeline(bound.describe(self.layout), (*self.stages, stage), (*self.names, name))
+            transform = function.bind(replace(origin, forms=self.layout.forms, certain=self.layout.certain))
+            name = type(transform).__name__
+            stage = _Vectorised(transform, self._salt(name), self.layout)
+            return Pipeline(self._after(transform, sample), (*self.stages, stage), (*self.names, name))
         _check_callable(function)
-        takes_rng = "rng" in _parameters(function)
+        takes_rng = _takes_rng(function)
         entry = function, self._salt("map") if takes_rng else None
         last = self.stages[-1] if self.stages else None
         if isinstance(last, _EachExample):
             stages = (*self.stages[:-1], replace(last, functions=(*last.functions, entry)))
         else:
             stages = (*self.stages, _EachExample((entry,), self.layout))
-        return Pipeline(self.layout.loosened(), stages, self.names + ("map",) * takes_rng)
+        return Pipeline(Layout(self.layout.forms, False), stages, self.names + ("map",) * takes_rng)
 
     def mapping_batches(self, function: Callable[[Any], Any]) -> "Pipeline":
         if isinstance(function, Transform):
             raise InputError(f"Pass {type(function).__name__} to `map`, which runs it over the whole batch.")
         _check_callable(function)
-        return Pipeline(self.layout.loosened(), (*self.stages, _WholeBatch(function)), self.names)
+        return Pipeline(Layout(self.layout.forms, False), (*self.stages, _WholeBatch(function)), self.names)
 
-    def run(self, batch: Batch) -> Batch:
-        if not self.stages and not batch.has_filler:
-            return batch
-        valid = batch.columns["__valid__"].copy() if batch.has_filler else None
-        after_own = False
-        for stage in (None, *self.stages) if valid is not None else self.stages:
-            if after_own:
+    def run(self, batch: Batch, survey: Sample | None) -> Batch:
+        """`survey` has examples from all over, for a batch too small to show whose lengths vary."""
+        if batch.valid is not None:
+            batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
+        for at, stage in enumerate(self.stages):
+            if at and isinstance(self.stages[at - 1], _WholeBatch):
                 check_whole(batch)
-            if stage is not None:
+            if isinstance(stage, _EachExample):
+                stage(batch, partial(self._found_varying, at, batch.values["__index__"], survey))
+                if batch.padded:
+                    self._varying[at] = batch.padded
+            else:
                 stage(batch)
-            after_own = type(stage) is _WholeBatch
-            if valid is not None and isinstance(batch.columns, Mapping):
-                batch.columns = self._without_loss(batch.columns, valid)
+            if batch.valid is not None and isinstance(batch.values, Mapping):
+                batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
         return batch
 
     def deliver(self, batch: Batch) -> Any:
         """What the loop receives."""
         is_users_own = self.stages and type(self.stages[-1]) is _WholeBatch
-        return batch.columns if is_users_own else to_tensors(batch.columns)
+        return batch.values if is_users_own else to_tensors(batch.values)
 
-    def _without_loss(self, columns: Mapping[str, Any], valid: NDArray[np.bool_]) -> Mapping[str, Any]:
-        """With every loss mask false for a filler."""
-        masks = {}
-        for name, mask in columns.items():
-            declared = name in self.layout.keys and self.layout.keys[name].loss_mask
-            if (declared or f"_{name}".endswith("_loss_mask")) and getattr(mask, "shape", ())[
-                :1
-            ] == valid.shape:
-                masks[name] = mask.clone() if is_tensor(mask) else mask.copy()
-                masks[name][np.flatnonzero(~valid).tolist()] = 0
-        return {**columns, **masks} if masks else columns
+    def _after(self, transform: Transform, sample: Sample | None) -> Layout:
+        """What follows a transform. Raises `InputError` if it cannot follow this pipeline."""
+        forms, certain = self.layout
+        present: Mapping[str, Any] = forms
+        if not certain:
+            forms = {name: form._replace(dtype=None, shape=None) for name, form in forms.items()}
+            present = forms = dict.fromkeys(transform.needs, Form()) | forms
+            if transform.needs and sample and all(isinstance(stage, _Vectorised) for stage in self.stages):
+                present = self.run(sample(), None).values
+        for name in transform.needs:
+            if name not in present and not _comes_with(name, present):
+                raise transform.missing(name, present)
+            if certain and transform.needs_arrays and name in forms and forms[name].dtype is None:
+                raise InputError(
+                    f"{type(transform).__name__} needs {name!r} as arrays that stack. Decode it first."
+                )
+        after = transform.describe(forms)
+        return Layout(forms, False) if after is None else Layout(after, certain)
+
+    def _found_varying(self, at: int, indices: Any, survey: Sample | None) -> frozenset[str]:
+        if survey is not None and at not in self._varying and (indices == indices[0]).all():
+            self._varying[at] = frozenset()
+            with suppress(Exception):  # it is raised at its own step
+                self._varying[at] = replace(self, stages=self.stages[: at + 1]).run(survey(), None).padded
+        return self._varying.get(at, frozenset())
 
     def _salt(self, name: str) -> int:
         return checksum(f"{name} {self.names.count(name)}".encode())
@@ -154,16 +169,19 @@ class Pipeline:
 
 def check_whole(batch: Batch) -> None:
     """Refuse to go on from a user's batch function that left something other than the same examples."""
-    columns = batch.columns
-    names = ("__key__", "__index__", "__valid__")
-    if not isinstance(columns, Mapping) or any(
-        len(columns.get(name, ())) != len(batch.seeds) for name in names
-    ):
+    values = batch.values if isinstance(batch.values, Mapping) else {}
+    if any(len(values.get(name, ())) != len(batch.seeds) for name in _ALWAYS):
         raise InputError(
             "A function given to `map_batch` must return a dict of the same examples, with `__key__`, "
             "`__index__` and `__valid__`, if a mix or more maps follow. Return {**batch, ...}, or map it "
             "last."
         )
+
+
+def _comes_with(name: str, forms: Mapping[str, Any]) -> bool:
+    """Whether batches have this name, although a layout does not list it."""
+    field = forms.get(name.removesuffix(LENGTH))
+    return name in _ALWAYS or getattr(field, "padded", False)
 
 
 def _check_callable(function: Any) -> None:
@@ -175,12 +193,16 @@ def _check_callable(function: Any) -> None:
         )
 
 
-def _parameters(function: Callable[..., Any]) -> Mapping[str, Any]:
+def _takes_rng(function: Callable[..., Any]) -> bool:
     try:
-        return inspect.signature(function).parameters
+        return "rng" in inspect.signature(function).parameters
     except (TypeError, ValueError):
-        return {}
+        return False
 
 
-def _name(function: Callable[..., Any]) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+def _not_a_dict(function: Callable[..., Any], returned: Any) -> InputError:
+    name = getattr(function, "__name__", type(function).__name__)
+    return InputError(
+        f"The mapped function {name} returned {type(returned).__name__}. It must return a dict for every "
+        "example. To leave examples out use `where`, or set `__valid__`. To reshape a batch use `map_batch`."
+    )

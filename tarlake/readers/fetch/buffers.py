@@ -5,10 +5,12 @@ Fresh memory costs as much as the read that fills it, because the kernel first m
 
 import weakref
 from collections import deque
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tarlake.readers.fetch.columns import Bytes
+Bytes: TypeAlias = NDArray[np.uint8]
 
 _LEAST_BYTES = 256 << 10  # the allocator itself keeps smaller blocks
 _MOST_SPARE = 4

@@ -1,14 +1,12 @@
 """Copying bytes out of open shards and cached blocks, each piece checked before it is first served."""
 
-import mmap
-import os
 import resource
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +14,7 @@ from numpy.typing import NDArray
 from tarlake.hashing import Words
 from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.fetch.large import LargeReads, Read
+from tarlake.readers.fetch.supply import Opened, Range, Supply
 from tarlake.runs import Ints, grouped
 from tarlake.shards.checksums import PIECE, checksum
 
@@ -26,54 +25,23 @@ _MOST_OPEN = 2048
 _REFETCHES = 2
 
 
-class Range(NamedTuple):
-    """Bytes of a shard."""
+class Copies(NamedTuple):
+    """Bytes `start` to `stop` of a range, which go to `place`. The rest is as in `Reads`."""
 
-    shard: int
-    start: int
-    stop: int
+    range: Ints
+    start: Ints
+    stop: Ints
+    place: Ints
+    first: Ints
+    last: Ints
+    piece: Ints
+
+    def take(self, which: Any) -> "Copies":
+        return Copies(*(array[which] for array in self))
 
 
 class Unreadable(Exception):
     """`args` are the number of a range, where the read starts in it, and what is wrong."""
-
-
-class Opened:
-    """The bytes of a range: in memory, or in a file from `shift` on. They may be fewer than asked for."""
-
-    def __init__(self, content: int | bytes, shift: int = 0) -> None:
-        self.descriptor = content if isinstance(content, int) else None
-        self.shift = shift
-        self.verified: dict[int, int] = {}  # from where, to where
-        self._view = None if isinstance(content, int) else memoryview(content)
-
-    @property
-    def size(self) -> int:
-        return len(self.view()) if self.descriptor is None else os.fstat(self.descriptor).st_size - self.shift
-
-    def view(self) -> memoryview:
-        if self._view is None:
-            mapped = self.descriptor is not None and self.size > 0
-            whole = mmap.mmap(self.descriptor or 0, 0, access=mmap.ACCESS_READ) if mapped else b""
-            self._view = memoryview(whole)[self.shift :]
-        return self._view
-
-    def has_shrunk(self) -> bool:
-        return self._view is not None and self.size < len(self._view)
-
-    def close(self) -> None:
-        self._view = None
-        if self.descriptor is not None:
-            os.close(self.descriptor)
-            self.descriptor = None
-
-
-class Supply(Protocol):
-    def open(self, wanted: Range) -> Opened:
-        """Raises `MissingFileError` if the shard is gone."""
-
-    def forget(self, wanted: Range) -> bool:
-        """Drop any copy of the range, and say whether opening it again could give other bytes."""
 
 
 class _Lazy(dict[int, memoryview]):
@@ -124,7 +92,7 @@ class Files:
         self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply
 
     def copy(self, reads: list[list[int]], checksums: Words, out: memoryview) -> None:
-        """`reads` are the columns range, start, stop, place in `out`, first, last and piece."""
+        """`reads` are the arrays of `Copies`, as lists."""
         failures: list[int] = []
         while True:
             try:
@@ -135,20 +103,20 @@ class Files:
                     raise
                 self._close(number)
 
-    def gather(self, reads: Ints, checksums: Words, out: NDArray[np.uint8]) -> None:
+    def gather(self, copies: Copies, checksums: Words, out: NDArray[np.uint8]) -> None:
         """As `copy`, for many small reads: those of the usual size whose pieces are checked move at once."""
-        size = int((reads[2] - reads[1]).max())
-        for number, places in grouped(reads[0]):
-            own = reads if len(places) == reads.shape[1] else reads.take(places, 1)
-            _, starts, stops, _, firsts, lasts, pieces = own
-            sizes, is_usual = lasts - firsts, stops - starts == size
+        size = int((copies.stop - copies.start).max())
+        for number, places in grouped(copies.range):
+            own = copies if len(places) == len(copies.range) else copies.take(places)
+            sizes = own.last - own.first
+            is_usual = own.stop - own.start == size
             is_alike = sizes.min() == sizes.max() <= _SMALL_PIECE and is_usual.all()
-            if is_alike and lasts.max() <= len(self._views[number]):
-                done = _move_and_hash(own, self._views[number], out) == checksums[pieces]
-            elif (done := self._sound(number, firsts, lasts, checksums[pieces]) & is_usual).any():
-                _move(_runs(self._views[number], size), starts[done], _runs(out, size), own[3][done])
+            if is_alike and own.last.max() <= len(self._views[number]):
+                done = _move_and_hash(own, self._views[number], out) == checksums[own.piece]
+            elif (done := self._sound(number, own.first, own.last, checksums[own.piece]) & is_usual).any():
+                _move(_runs(self._views[number], size), own.start[done], _runs(out, size), own.place[done])
             if not done.all():
-                self.copy(own[:, ~done].tolist(), checksums, out.data)
+                self.copy([array.tolist() for array in own.take(~done)], checksums, out.data)
 
     def _sound(self, number: int, firsts: Ints, lasts: Ints, expected: Words) -> NDArray[np.bool_]:
         """Which of these pieces are known to be sound. Small ones are checked here."""
@@ -217,9 +185,9 @@ def _move(source: NDArray[np.void], starts: Ints, target: NDArray[np.void], plac
         target[places[at : at + count]] = source[starts[at : at + count]]
 
 
-def _move_and_hash(reads: Ints, view: memoryview, out: NDArray[np.uint8]) -> Words:
+def _move_and_hash(copies: Copies, view: memoryview, out: NDArray[np.uint8]) -> Words:
     """Make reads of one size, from pieces of one size, and give each piece's checksum."""
-    _, starts, stops, places, firsts, lasts, _ = reads
+    _, starts, stops, places, firsts, lasts, _ = copies
     size, piece_size = int(stops[0] - starts[0]), int(lasts[0] - firsts[0])
     source, target, pieces = _runs(view, size), _runs(out, size), _runs(view, piece_size)
     found, count = np.empty(len(starts), np.uint64), _GATHER_BYTES // piece_size

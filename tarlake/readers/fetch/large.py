@@ -17,7 +17,7 @@ _SHARED_BYTES = 1 << 20  # for a smaller batch, waking the thread takes as long 
 _SHARED_READ_BYTES = 256 << 10  # over smaller reads, two threads only trade the interpreter's lock
 _ANNOUNCED_BYTES = 512 << 10  # the kernel may cut a longer hint short
 
-# A file's descriptor, where its range starts in it, and one row of the columns that `Files.copy` takes.
+# A file's descriptor, where its range starts in it, and one of its `Copies`.
 Read: TypeAlias = tuple[int, int, tuple[int, ...]]
 
 

@@ -3,27 +3,26 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from tarlake.errors import TarlakeError
-from tarlake.manifests import index
+from tarlake.manifests.schema import IS_PAD
+from tarlake.readers.batches.batch import Batch
 from tarlake.readers.fetch.columns import Chunk, is_stacked
-from tarlake.readers.fetch.covering import cover
+from tarlake.readers.fetch.covering import Segments
 from tarlake.readers.fetch.files import Files
-from tarlake.readers.fetch.plan import Columns, Plan
-from tarlake.readers.fetch.supply import Around, Ranges, Segments, Shards
+from tarlake.readers.fetch.plan import Plan
+from tarlake.readers.fetch.supply import Ranges, Shards, Supply
 from tarlake.readers.views.table import Table
 from tarlake.readers.views.view import View
-from tarlake.runs import Ints, ints
-from tarlake.shards import codec_names, npy
+from tarlake.runs import Ints, boundaries, ints
+from tarlake.shards import codecs, npy
 from tarlake.storage.watch import Counts, Watch
-from tarlake.transforms.layout import Key, Layout
+from tarlake.transforms.layout import Form, Layout
 
 CHUNK_EXAMPLES = 16_384
 _TABLE_BYTES = 256 << 20
@@ -43,70 +42,61 @@ os.register_at_fork(after_in_child=_tables.clear)
 
 def layout_of(view: View) -> Layout:
     """What the view's batches hold."""
-    keys = {}
+    forms = {}
     for name, entry in view.schema.items():
-        key = Key(
-            padded=entry.padded,
-            optional=entry.optional,
-            ragged=entry.shape is not None and not is_stacked(entry),
-        )
-        if entry.codec == codec_names.INT:
-            key = key._replace(dtype=np.dtype(np.int64), shape=(), number=True)
+        form = Form(padded=entry.padded, optional=entry.optional)
+        if codecs.BY_NAME[entry.codec].is_number:
+            form = form._replace(dtype=np.dtype(np.int64), shape=(), number=True)
         elif is_stacked(entry):
-            key = key._replace(dtype=npy.parse_dtype(entry.dtype or ""), shape=entry.shape)
-        keys[name] = key
+            form = form._replace(dtype=npy.parse_dtype(entry.dtype or ""), shape=entry.shape)
+        elif entry.shape is not None:
+            form = form._replace(ragged=True)
+        forms[name] = form
+        if rows := view.kind.padded_rows(name):
+            forms[name + IS_PAD] = Form(np.dtype(bool), (len(rows),))
     for name, column in view.metadata.items():
-        keys[name] = Key(padded=column.nullable, optional=column.nullable)
-        if column.type not in ("text", "null"):
-            keys[name] = keys[name]._replace(dtype=np.dtype(column.type), shape=(), number=True)
-    if view.windows is not None and view.windows.shape.pad:
-        for name, count in view.windows.shape.rows.items():
-            if name in keys:
-                keys[f"{name}_is_pad"] = Key(np.dtype(bool), (count,))
-    return Layout(keys)
+        forms[name] = Form(padded=column.nullable, optional=column.nullable)
+        if not column.is_text:
+            forms[name] = forms[name]._replace(dtype=np.dtype(column.type), shape=(), number=True)
+    return Layout(forms)
 
 
 def chunk_examples(view: View, size: int) -> int:
     """How many examples to plan at once, for about `size` bytes."""
-    snapshot, windows = view.snapshot, view.windows
-    each = snapshot.size // snapshot.records
-    if windows is not None:
-        all_timed = all(entry.timed for entry in view.fields.values())
-        each = snapshot.size * windows.shape.extent // snapshot.rows + (0 if all_timed else each)
+    each = view.kind.example_bytes(view.fields.values())
     return min(max(size // (each + 1), 1), CHUNK_EXAMPLES)
 
 
-def plan(
-    view: View, supply: Shards, indices: Ints, counts: Ints, segments: Callable[[], Segments] = list
-) -> Plan:
+def plan(view: View, supply: Supply, indices: Ints, counts: Ints, segments: Segments) -> Plan:
     """Plan steps of `counts` examples each. Any fetches that they need begin."""
     with _table_of(view) as table:
-        chunk = Chunk.locate(view, table, supply.store, indices, counts)
-        return Plan(chunk, supply, Around(segments, partial(cover, view, table, supply.store)))
+        chunk = Chunk(view, view.kind.locate(table, supply.store, indices), boundaries(counts))
+        return Plan(chunk, supply, segments)
 
 
-def read(view: View, indices: Ints, counts: Counts | None = None) -> Columns:
+def read(view: View, indices: Ints, counts: Counts | None = None) -> Batch:
     """These examples as one batch, at once and past the cache."""
     supply = (Shards if view.snapshot.is_local else Ranges)(view.snapshot, Watch(counts))
     with closing(supply), closing(Files(supply)) as files:
-        planned = plan(view, supply, indices, ints([len(indices)]))
+        planned = plan(view, supply, indices, ints([len(indices)]), [])
         files.use(planned.ranges)
         return planned.read(0, files)
 
 
 def keys_of(view: View, records: Ints) -> list[str]:
     with _table_of(view) as table:
-        slots = table.of_records(view.snapshot.store, records)
-        return list(table.texts("key", slots))
+        return table.texts("key", table.of_records(view.snapshot.store, records))
 
 
 @contextmanager
 def _table_of(view: View) -> Iterator[Table]:
     kept = _tables.setdefault(view, _Kept())
     with kept.lock:
-        is_new = kept.table is None or kept.table.size > kept.limit
-        table = _new_table(view) if kept.table is None or is_new else kept.table
+        table = kept.table
         kept.table = None  # an interruption may leave it half updated
+        is_new = table is None or table.size > kept.limit
+        if table is None or is_new:
+            table = Table(view.snapshot, view.fields, view.metadata)
         try:
             yield table
         except TarlakeError:
@@ -115,21 +105,3 @@ def _table_of(view: View) -> Iterator[Table]:
         kept.table = table
         if is_new:  # room for what one chunk needs, however much that is
             kept.limit = max(_TABLE_BYTES, 2 * table.size)
-
-
-def _new_table(view: View) -> Table:
-    plain: dict[str, Any] = {}
-    lists: dict[str, Any] = {"key": np.uint8}
-    for name, entry in view.fields.items():
-        plain |= {index.OFFSET + name: np.int64, index.SIZE + name: np.int64}
-        lists[index.CHECKSUMS + name] = np.uint64
-        if entry.codec == codec_names.FRAMES:
-            lists[index.FRAMES + name] = np.int64
-        elif not entry.timed and (entry.shape or ())[:1] == (None,):
-            lists[index.SHAPE + name] = np.int64
-    for name, column in view.metadata.items():
-        if column.type in ("text", "null"):
-            lists[name] = np.uint8
-        else:
-            plain[name] = np.dtype(column.type)
-    return Table(view.snapshot, plain, lists)

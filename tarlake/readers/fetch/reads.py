@@ -7,21 +7,11 @@ import numpy as np
 
 from tarlake.manifests import index
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.kind import Excerpts
 from tarlake.readers.views.table import Table
-from tarlake.runs import Ints, unroll
-from tarlake.shards import codec_names, npy
+from tarlake.runs import Ints
+from tarlake.shards import codecs, npy
 from tarlake.shards.checksums import PIECE
-from tarlake.storage.store import Store
-
-
-class Parts(NamedTuple):
-    """Some rows of a record, from its row `first`, which become an example's rows from `row` on."""
-
-    example: Ints
-    row: Ints
-    slot: Ints
-    first: Ints
-    rows: Ints
 
 
 class Reads(NamedTuple):
@@ -42,47 +32,33 @@ class Reads(NamedTuple):
 
 
 def row_bytes(field: Field) -> int:
-    """The size of one step along the first axis of an array field."""
+    """The size of one row of an array field: all of it, if it has no axis."""
     assert field.dtype is not None
     assert field.shape is not None
     return npy.parse_dtype(field.dtype).itemsize * math.prod(size or 0 for size in field.shape[1:])
 
 
-def cut_at_records(table: Table, store: Store, starts: Ints, stops: Ints) -> Parts:
-    """The parts of runs of rows, none of them empty. Each run counts as an example."""
-    example, slots = np.arange(len(starts)), table.of_rows(store, starts)
-    low, high = table.rows(slots)
-    if len(longer := np.flatnonzero(stops > high)):
-        first = table.records(slots)
-        counts = np.ones(len(starts), np.int64)
-        counts[longer] += table.records(table.of_rows(store, stops[longer] - 1)) - first[longer]
-        example, later = unroll(counts)
-        slots = table.of_records(store, first[example] + later)
-        (low, high), starts, stops = table.rows(slots), starts[example], stops[example]
-    begin = np.maximum(low, starts)
-    return Parts(example, begin - starts, slots, begin - low, np.minimum(high, stops) - begin)
-
-
-def member_reads(table: Table, name: str, slots: Ints, tails: Ints | int | None = None) -> Reads:
+def member_reads(table: Table, name: str, slots: Ints, tails: Ints | None = None) -> Reads:
     """Each record's member, or only its last `tails` bytes: the values of an array follow its header."""
     size = table.column(index.SIZE + name)[slots]
     start = np.zeros_like(size) if tails is None else size - tails
     return _reads(table, name, np.arange(len(slots)), np.zeros_like(size), slots, start, size)
 
 
-def row_reads(table: Table, name: str, field: Field, parts: Parts) -> Reads:
-    """The rows of a timed field: one read for each part of an array, and one for each encoded frame."""
-    example, row, slots, first, count = parts
-    if field.codec != codec_names.FRAMES:
-        low, high = table.rows(slots)
-        start = table.column(index.SIZE + name)[slots] - (high - low - first) * row_bytes(field)
-        return _reads(table, name, example, row, slots, start, start + count * row_bytes(field))
-    part, later = unroll(count * (table.column(index.OFFSET + name)[slots] != index.ABSENT))
-    ends, firsts = table.lists(index.FRAMES + name)
-    frame = first[part] + later
-    at = firsts[slots[part]] + frame
-    start = np.where(frame > 0, ends[at - 1], 0)
-    return _reads(table, name, example[part], row[part] + later, slots[part], start, ends[at])
+def row_reads(table: Table, name: str, field: Field, excerpts: Excerpts) -> Reads:
+    """The rows of a timed field, wherever its codec keeps them."""
+    codec = codecs.BY_NAME[field.codec]
+    example, row, slots, first, count = excerpts
+    frame_ends = None
+    if codec.has_frames:
+        ends, firsts = table.lists(index.FRAMES + name)
+        frame_ends = ends, firsts[slots]
+        count = count * table.has(name, slots)
+    low, high = table.rows(slots)
+    sizes = table.column(index.SIZE + name)[slots]
+    rows = codecs.Rows(first, count, high - low, sizes, row_bytes(field), frame_ends)
+    member, skipped, start, stop = codec.byte_ranges(rows)
+    return _reads(table, name, example[member], row[member] + skipped, slots[member], start, stop)
 
 
 def _reads(table: Table, name: str, example: Ints, row: Ints, slots: Ints, start: Ints, stop: Ints) -> Reads:
@@ -90,13 +66,9 @@ def _reads(table: Table, name: str, example: Ints, row: Ints, slots: Ints, start
     offset = table.column(index.OFFSET + name)[slots]
     needed = (offset != index.ABSENT) & (start < stop)
     if not needed.all():
-        example, row, slots, start, stop, offset = (
-            a[needed] for a in (example, row, slots, start, stop, offset)
-        )
+        return _reads(table, name, *(array[needed] for array in (example, row, slots, start, stop)))
     piece = start // PIECE
-    last = np.minimum((stop + (PIECE - 1)) & -PIECE, table.column(index.SIZE + name)[slots])
-    checksums = table.lists(index.CHECKSUMS + name)[1][slots] + piece
-    first, last = offset + piece * PIECE, offset + last
-    return Reads(
-        example, row, slots, table.shards(slots), offset + start, offset + stop, first, last, checksums
-    )
+    first = offset + piece * PIECE
+    last = offset + np.minimum((stop + (PIECE - 1)) & -PIECE, table.column(index.SIZE + name)[slots])
+    piece += table.lists(index.CHECKSUMS + name)[1][slots]
+    return Reads(example, row, slots, table.shards(slots), offset + start, offset + stop, first, last, piece)

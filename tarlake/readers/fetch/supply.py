@@ -1,20 +1,22 @@
 """Where a loop's bytes come from: shards on disk, ranges fetched into memory, or blocks in the cache."""
 
+import mmap
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tarlake.readers.fetch.files import Opened, Range
+from tarlake.manifests.model import Shard
+from tarlake.readers.fetch.columns import Chunk
+from tarlake.readers.fetch.covering import Extents, Segments, cover
+from tarlake.readers.views.scope import GAP_BYTES
 from tarlake.readers.views.snapshot import Snapshot
-from tarlake.readers.views.view import GAP_BYTES
 from tarlake.runs import Ints, containing, ints, merge
 from tarlake.shards.checksums import file_hash
-from tarlake.storage.cache import REQUEST_BYTES, Fetch
+from tarlake.storage.cache import REQUEST_BYTES
 from tarlake.storage.failures import explained
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.storage.watch import Watch
@@ -28,45 +30,74 @@ _PAGE = 4096  # blocks end on multiples of this, so that neighbours leave no tar
 _REMEMBERED = 16_384
 
 
-class Extents(NamedTuple):
-    """Runs of bytes, each in one shard."""
+class Range(NamedTuple):
+    """Bytes of a shard."""
 
-    shard: Ints
-    start: Ints
-    stop: Ints
-
-    def addresses(self) -> tuple[Ints, Ints]:
-        base = self.shard << _SHARD_BITS
-        return base + self.start, base + self.stop
+    shard: int
+    start: int
+    stop: int
 
 
-Segments: TypeAlias = list[tuple[int, int]]  # runs of examples that will all be read soon
+class Opened:
+    """The bytes of a range: in memory, or in a file from `shift` on. They may be fewer than asked for."""
+
+    def __init__(self, content: int | bytes, shift: int = 0) -> None:
+        self.descriptor = content if isinstance(content, int) else None
+        self.shift = shift
+        self.verified: dict[int, int] = {}  # from where, to where
+        self._view = None if isinstance(content, int) else memoryview(content)
+
+    @property
+    def size(self) -> int:
+        return len(self.view()) if self.descriptor is None else os.fstat(self.descriptor).st_size - self.shift
+
+    def view(self) -> memoryview:
+        if self._view is None:
+            mapped = self.descriptor is not None and self.size > 0
+            whole = mmap.mmap(self.descriptor or 0, 0, access=mmap.ACCESS_READ) if mapped else b""
+            self._view = memoryview(whole)[self.shift :]
+        return self._view
+
+    def has_shrunk(self) -> bool:
+        return self._view is not None and self.size < len(self._view)
+
+    def close(self) -> None:
+        self._view = None
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None
 
 
-class Around(NamedTuple):
-    """What else will be read with a chunk: its segments, and the way to find the bytes of some."""
+class Supply(Protocol):
+    store: Store
 
-    segments: Callable[[], Segments]
-    cover: Callable[[Segments], Iterable[Extents]]
+    def assign(self, needed: Extents, chunk: Chunk, segments: Segments) -> tuple[list[Range], Ints]:
+        """The ranges to open for a chunk's bytes, and for each run the number of the range that holds it.
+
+        `segments` are the runs of examples around the chunk's own that will be read soon.
+        """
+
+    def open(self, wanted: Range) -> Opened:
+        """Raises `MissingFileError` if the shard is gone."""
+
+    def forget(self, wanted: Range) -> bool:
+        """Drop any copy of the range, and say whether opening it again could give other bytes."""
+
+    def close(self) -> None: ...
 
 
 class Shards:
     """Shards on a local file system."""
 
-    looks_ahead = False
-
     def __init__(self, snapshot: Snapshot, watch: Watch) -> None:
-        self._snapshot, self._watch = snapshot, watch
-        self.store: Store = snapshot.store.watched(watch)
+        self._shards = snapshot.manifest.shards
+        self.store = snapshot.store.watched(watch)
 
-    def assign(self, needed: Extents, around: Around) -> tuple[list[Range], Ints]:
-        """The ranges to open for these bytes, and for each run the number of the range that holds it."""
-        is_used, shards = np.bincount(needed.shard) > 0, self._snapshot.manifest.shards
-        ranges = [Range(number, 0, shards[number].size) for number in np.flatnonzero(is_used).tolist()]
-        return ranges, (np.cumsum(is_used) - 1)[needed.shard]
+    def assign(self, needed: Extents, chunk: Chunk, segments: Segments) -> tuple[list[Range], Ints]:
+        return _whole_shards(chunk.view.snapshot, needed)
 
     def open(self, wanted: Range) -> Opened:
-        url = self.store.url_of(self._path(wanted))
+        url = self.store.url_of(self._shards[wanted.shard].path)
         with explained("read", url):
             return Opened(os.open(url, os.O_RDONLY))
 
@@ -76,25 +107,23 @@ class Shards:
     def close(self) -> None:
         """Nothing runs in the background."""
 
-    def _path(self, wanted: Range) -> str:
-        return self._snapshot.manifest.shards[wanted.shard].path
 
-
-class Ranges(Shards):
+class Ranges:
     """Just the bytes that a chunk needs, fetched into memory."""
 
-    looks_ahead = True
-
     def __init__(self, snapshot: Snapshot, watch: Watch) -> None:
-        super().__init__(snapshot, watch)
+        self._shards = snapshot.manifest.shards
+        self._watch = watch
+        self.store = snapshot.store.watched(watch)
         self._pool = Pool("fetch", REMOTE_REQUESTS, watch.cancel)
-        self._coming: dict[Range, Future[Any]] = {}
+        self._coming: dict[Range, Future[bytes]] = {}
         self._planned: set[Range] = set()  # those of the last chunk, which is read while the next is fetched
 
-    def assign(self, needed: Extents, around: Around) -> tuple[list[Range], Ints]:
-        starts, stops = needed.addresses()
+    def assign(self, needed: Extents, chunk: Chunk, segments: Segments) -> tuple[list[Range], Ints]:
+        starts, stops = _addresses(needed)
         order = np.argsort(starts)
-        first, reach = starts[order], np.maximum.accumulate(stops[order])
+        first = starts[order]
+        reach = np.maximum.accumulate(stops[order])
         gap = min(_DIRECT_GAP_BYTES, _DIRECT_WASTE_BYTES // len(first))
         apart = (first[1:] > reach[:-1] + gap) | (np.diff(first >> _SPLIT_BITS) > 0)
         heads = np.append(0, np.flatnonzero(apart) + 1)
@@ -103,12 +132,13 @@ class Ranges(Shards):
         self._planned = set(ranges)
         for wanted in ranges:
             if wanted not in self._coming:
-                self._coming[wanted] = self._pool.submit(partial(self._fetch, wanted))
+                self._coming[wanted] = self._pool.submit(partial(_fetch, self.store, self._shards, wanted))
         return ranges, places
 
     def open(self, wanted: Range) -> Opened:
-        coming = self._coming.get(wanted)
-        return Opened(self._fetch(wanted) if coming is None else self._watch.result(coming))
+        if wanted in self._coming:
+            return Opened(self._watch.result(self._coming[wanted]))
+        return Opened(_fetch(self.store, self._shards, wanted))
 
     def forget(self, wanted: Range) -> bool:
         self._coming.pop(wanted, None)
@@ -118,82 +148,106 @@ class Ranges(Shards):
     def close(self) -> None:
         self._pool.close()
 
-    def _fetch(self, wanted: Range) -> bytes:
-        starts = range(wanted.start, wanted.stop, REQUEST_BYTES)
-        path = self._path(wanted)
-        return b"".join(
-            [self.store.view_range(path, at, min(at + REQUEST_BYTES, wanted.stop)) for at in starts]
-        )
 
-
-class Blocks(Ranges):
+class Blocks:
     """Whole segments of the order, fetched into the node's cache before the first of their examples is read.
 
     With `whole_shards` those are fetched instead, for a dataset whose segments are too small to ask for.
     """
 
     def __init__(self, snapshot: Snapshot, watch: Watch, whole_shards: bool) -> None:
-        super().__init__(snapshot, watch)
-        self._whole_shards, self._cache = whole_shards, snapshot.cache
+        self._snapshot = snapshot
+        self._watch = watch
+        self._whole_shards = whole_shards
+        self.store = snapshot.store.watched(watch)
+        self._pool = Pool("fetch", REMOTE_REQUESTS, watch.cancel)
+        self._coming: dict[Range, Future[Any]] = {}
         self._segments: OrderedDict[tuple[int, int], tuple[Ints, Ints]] = OrderedDict()
         self._announced: OrderedDict[Range, None] = OrderedDict()
 
-    def assign(self, needed: Extents, around: Around) -> tuple[list[Range], Ints]:
+    def assign(self, needed: Extents, chunk: Chunk, segments: Segments) -> tuple[list[Range], Ints]:
         if self._whole_shards:
-            ranges, places = Shards.assign(self, needed, around)
+            ranges, places = _whole_shards(self._snapshot, needed)
         else:
-            ranges, places = _holding(*self._bytes_of(around), needed.addresses()[0])
+            ranges, places = _holding(*self._bytes_of(chunk, segments), _addresses(needed)[0])
         self._coming = {wanted: coming for wanted, coming in self._coming.items() if not _succeeded(coming)}
         for wanted in ranges:
             if wanted not in self._announced:
-                self._coming[wanted] = self._pool.submit(partial(self._prefetch, wanted))
+                self._coming[wanted] = self._pool.submit(partial(self._fill, wanted, wait=False))
             self._announced[wanted] = None
             self._announced.move_to_end(wanted)
         _trim(self._announced, len(ranges))
         return ranges, places
 
     def open(self, wanted: Range) -> Opened:
-        if (coming := self._coming.get(wanted)) is not None:
-            self._watch.result(coming)
-        entry = self._fill(wanted, wait=True)
-        return Opened(self._fetch(wanted)) if entry is None else entry
+        if wanted in self._coming:
+            self._watch.result(self._coming[wanted])
+        return self._fill(wanted, wait=True) or Opened(
+            _fetch(self.store, self._snapshot.manifest.shards, wanted)
+        )
 
     def forget(self, wanted: Range) -> bool:
-        self._cache.forget(self._name(wanted), wanted.start, wanted.stop)
-        return super().forget(wanted)
+        self._snapshot.cache.forget(self._name(wanted), wanted.start, wanted.stop)
+        self._coming.pop(wanted, None)
+        self._watch.count("retries")
+        return True
 
-    def _bytes_of(self, around: Around) -> tuple[Ints, Ints]:
-        segments = around.segments()
+    def close(self) -> None:
+        self._pool.close()
+
+    def _bytes_of(self, chunk: Chunk, segments: Segments) -> tuple[Ints, Ints]:
         new = [segment for segment in segments if segment not in self._segments]
-        sizes = self._snapshot.first_bytes
-        for segment, (shard, start, stop) in zip(new, around.cover(new)):
-            stop = np.minimum((stop + _PAGE - 1) & -_PAGE, sizes[shard + 1] - sizes[shard])
-            self._segments[segment] = merge(*Extents(shard, start & -_PAGE, stop).addresses(), GAP_BYTES - 1)
+        edges = self._snapshot.first_bytes
+        for segment, (shard, start, stop) in zip(
+            new, cover(chunk.view, chunk.located.table, self.store, new)
+        ):
+            stop = np.minimum((stop + _PAGE - 1) & -_PAGE, edges[shard + 1] - edges[shard])
+            self._segments[segment] = merge(*_addresses(Extents(shard, start & -_PAGE, stop)), GAP_BYTES - 1)
         for segment in segments:
             self._segments.move_to_end(segment)
         _trim(self._segments, len(segments))
         starts, stops = zip(*(self._segments[segment] for segment in segments))
         return np.concatenate(starts), np.concatenate(stops)
 
-    def _prefetch(self, wanted: Range) -> None:
+    def _fill(self, wanted: Range, wait: bool) -> Opened | None:
+        """Without `wait` it only fetches ahead, and opens nothing."""
         fetched = []
 
         def fetch(start: int, stop: int) -> memoryview | bytes:
             fetched.append(start)
-            return self.store.view_range(self._path(wanted), start, stop)
+            return self.store.read_range(self._snapshot.manifest.shards[wanted.shard].path, start, stop)
 
-        if (file := self._fill(wanted, wait=False, fetch=fetch)) is not None:
-            file.close()
-            self._watch.count("cache_hits", not fetched)
-
-    def _fill(self, wanted: Range, wait: bool, fetch: Fetch | None = None) -> Opened | None:
-        fetch = fetch or partial(self.store.view_range, self._path(wanted))
-        entry = self._cache.fill(self._name(wanted), wanted.start, wanted.stop, fetch, self._watch, wait)
-        return None if entry is None else Opened(entry.descriptor, wanted.start - entry.start)
+        entry = self._snapshot.cache.fill(
+            self._name(wanted), wanted.start, wanted.stop, fetch, self._watch, wait
+        )
+        if entry is None:
+            return None
+        if wait:
+            return Opened(entry.descriptor, wanted.start - entry.start)
+        os.close(entry.descriptor)
+        self._watch.count("cache_hits", not fetched)
+        return None
 
     def _name(self, wanted: Range) -> str:
         shard = self._snapshot.manifest.shards[wanted.shard]
         return file_hash(f"{shard.hash} {shard.path}".encode())
+
+
+def _fetch(store: Store, shards: tuple[Shard, ...], wanted: Range) -> bytes:
+    path = shards[wanted.shard].path
+    starts = range(wanted.start, wanted.stop, REQUEST_BYTES)
+    return b"".join([store.read_range(path, at, min(at + REQUEST_BYTES, wanted.stop)) for at in starts])
+
+
+def _whole_shards(snapshot: Snapshot, needed: Extents) -> tuple[list[Range], Ints]:
+    is_used = np.bincount(needed.shard) > 0
+    ranges = [Range(at, 0, snapshot.manifest.shards[at].size) for at in np.flatnonzero(is_used).tolist()]
+    return ranges, (np.cumsum(is_used) - 1)[needed.shard]
+
+
+def _addresses(extents: Extents) -> tuple[Ints, Ints]:
+    base = extents.shard << _SHARD_BITS
+    return base + extents.start, base + extents.stop
 
 
 def _holding(starts: Ints, stops: Ints, addresses: Ints) -> tuple[list[Range], Ints]:
@@ -205,10 +259,8 @@ def _holding(starts: Ints, stops: Ints, addresses: Ints) -> tuple[list[Range], I
     used, first_use, places = np.unique(containing(starts, addresses), return_index=True, return_inverse=True)
     order = np.argsort(first_use)
     starts, stops = starts[used[order]], stops[used[order]]
-    columns = starts >> _SHARD_BITS, starts & _OFFSET_MASK, stops & _OFFSET_MASK
-    return [Range(*entry) for entry in zip(*(column.tolist() for column in columns))], ints(
-        np.argsort(order)
-    )[places]
+    bounds = np.stack([starts >> _SHARD_BITS, starts & _OFFSET_MASK, stops & _OFFSET_MASK], axis=1)
+    return list(map(Range._make, bounds.tolist())), ints(np.argsort(order))[places]
 
 
 def _succeeded(future: Future[Any]) -> bool:

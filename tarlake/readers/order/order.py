@@ -17,7 +17,7 @@ DEFAULT_LANES = 96
 BLOCK_BYTES = 4 << 20
 GROUP_BLOCKS = 4  # a lane is shuffled within this many blocks
 
-# What an epoch's key is hashed with, for each of its uses.
+# What an epoch's seed is hashed with, for each of its uses.
 _SHORT_BLOCK, _BLOCKS, _GROUP, _EXAMPLE = range(4)
 _ROUNDS = 6
 _SMALLEST_SIDE = 4
@@ -39,8 +39,8 @@ class Order:
     lanes: int
     shuffle: bool
 
-    def place(self, keys: Words, positions: Ints) -> Placed:
-        """The examples at these positions. `keys` has the epoch's key for each position, or one for all."""
+    def place(self, seeds: Words, positions: Ints) -> Placed:
+        """The examples at these positions. `seeds` has the epoch's seed for each position, or one for all."""
         block, length = self.block, self.length
         if not self.shuffle:
             low = positions - positions % block
@@ -49,7 +49,7 @@ class Order:
         # The blocks are laid out in slots, in their permuted order. A spot is a place in that layout.
         full = (length - 1) // block  # all blocks but the last, which may be short
         lack = (full + 1) * block - length
-        short = (hash_words(keys, _SHORT_BLOCK) % np.uint64(full + 1)).view(np.int64)
+        short = (hash_words(seeds, _SHORT_BLOCK) % np.uint64(full + 1)).view(np.int64)
 
         def slot_of(spots: Ints) -> Ints:
             return (spots + lack * (spots >= (short + 1) * block - lack)) // block
@@ -66,11 +66,11 @@ class Order:
         group = slot_of(spot) // GROUP_BLOCKS * GROUP_BLOCKS
         first = np.maximum(start_of(group), lane_start)
         size = np.minimum(start_of(group + GROUP_BLOCKS), lane_stop) - first
-        spot = first + permute(spot - first, size, hash_words(keys, _GROUP, first))
+        spot = first + permute(spot - first, size, hash_words(seeds, _GROUP, first))
 
         slot = slot_of(spot)
         start = start_of(slot)
-        blocks = _permute_blocks(np.where(slot == short, 0, slot - (slot > short)), full, keys)
+        blocks = _permute_blocks(np.where(slot == short, 0, slot - (slot > short)), full, seeds)
         shift = np.where(slot == short, full, blocks) * block - start
         low, high = np.maximum(start, lane_start), np.minimum(start_of(slot + 1), lane_stop)
         return Placed(spot + shift, low + shift, high + shift)
@@ -85,30 +85,30 @@ def block_examples(length: int, size: int, least: int, lanes: int, shuffle: bool
     return max(min(examples, -(-length // (lanes * GROUP_BLOCKS))) if shuffle else examples, 1)
 
 
-def example_seeds(keys: Words, indices: Ints) -> Words:
+def example_seeds(seeds: Words, indices: Ints) -> Words:
     """The root of each example's randomness."""
-    return hash_words(keys, _EXAMPLE, indices)
+    return hash_words(seeds, _EXAMPLE, indices)
 
 
-def permute(values: Ints, sizes: Ints, keys: Words) -> Ints:
-    """Each value's image under the permutation of `range(size)` that its key picks.
+def permute(values: Ints, sizes: Ints, seeds: Words) -> Ints:
+    """Each value's image under the permutation of `range(size)` that its seed picks.
 
     A Feistel network permutes a square that holds the range, again and again until the value is back inside.
     """
     sides = np.maximum(np.ceil(np.sqrt(sizes)), _SMALLEST_SIDE).astype(np.uint64)
-    result = _feistel(values.astype(np.uint64), sides, keys).view(np.int64)
+    result = _feistel(values.astype(np.uint64), sides, seeds).view(np.int64)
     outside = np.flatnonzero(result >= sizes)
     while len(outside):
-        again = _feistel(result[outside].view(np.uint64), sides[outside], keys[outside]).view(np.int64)
+        again = _feistel(result[outside].view(np.uint64), sides[outside], seeds[outside]).view(np.int64)
         result[outside] = again
         outside = outside[again >= sizes[outside]]
     return result
 
 
-def _feistel(values: Words, sides: Words, keys: Words) -> Words:
+def _feistel(values: Words, sides: Words, seeds: Words) -> Words:
     left, right = np.divmod(values, sides)
     for round_number in range(_ROUNDS):
-        mixed = scramble(keys ^ (right + np.uint64(round_number << 32)))
+        mixed = scramble(seeds ^ (right + np.uint64(round_number << 32)))
         mixed >>= _HALF
         mixed *= sides
         mixed >>= _HALF
@@ -118,11 +118,11 @@ def _feistel(values: Words, sides: Words, keys: Words) -> Words:
     return left * sides + right
 
 
-def _permute_blocks(blocks: Ints, count: int, keys: Words) -> Ints:
+def _permute_blocks(blocks: Ints, count: int, seeds: Words) -> Ints:
     if count <= 1:
         return blocks
-    if len(keys) == 1 and count < len(blocks):  # fewer blocks than values: do each once
-        return _permute_blocks(np.arange(count), count, keys)[blocks]
+    if len(seeds) == 1 and count < len(blocks):  # fewer blocks than values: do each once
+        return _permute_blocks(np.arange(count), count, seeds)[blocks]
     return permute(
-        blocks, np.full(len(blocks), count), np.broadcast_to(hash_words(keys, _BLOCKS), len(blocks))
+        blocks, np.full(len(blocks), count), np.broadcast_to(hash_words(seeds, _BLOCKS), len(blocks))
     )

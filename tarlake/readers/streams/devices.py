@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tarlake.readers.streams.feed import Step
+from tarlake.readers.batches.batch import Step
 from tarlake.workers import ahead
 
 _BATCHES_AHEAD = 2

@@ -2,20 +2,29 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from tarlake.errors import InputError, TarlakeError, listing, whole_number
 from tarlake.hashing import hash_words
+from tarlake.readers.batches.batch import Step
+from tarlake.readers.streams.cursor import Cursor
 from tarlake.readers.streams.devices import moved
-from tarlake.readers.streams.feed import Feed, Step
-from tarlake.storage.watch import Counts
+from tarlake.readers.streams.tally import Tally
 
 _OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout", "worker_init_fn")
 
 _Task = tuple[int, dict[str, Any] | None, int]  # a loop, its state if the worker is new to it, and a step
+
+
+class Resumable(Protocol):
+    """The stream or zip that a loader stands for."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    def set_epoch(self, epoch: int) -> None: ...
 
 
 class _Tasks:
@@ -33,27 +42,28 @@ class _Tasks:
 class _Worker(Dataset[Any]):
     """Reads ahead through its own steps, and hands one over for each task."""
 
-    def __init__(self, feed: Feed[Any], workers: int) -> None:
-        self._feed, self._workers = feed, workers
+    def __init__(self, cursor: Cursor, workers: int) -> None:
+        self._cursor = cursor
+        self._workers = workers
         self._steps: Generator[Step, None, None] | None = None
 
     def __getitem__(self, task: Any) -> tuple[Step | TarlakeError | None, Counter[str]]:
         loop, state, step = task
-        feed = self._feed
+        cursor = self._cursor
         if state is not None:
             if self._steps is not None:
                 self._steps.close()
-            feed.load_state_dict(state)
-            self._counts, self._expected = Counts(), (loop, step)
-            own = range(step, feed._left(feed._cursor), self._workers)
-            self._steps = feed._steps(feed._cursor, own, self._counts)
+            cursor.load(state)
+            cursor.tally = Tally()
+            self._expected = loop, step
+            self._steps = cursor.steps(cursor.begin()[step :: self._workers])
         if self._steps is None or self._expected != (loop, step):
             raise TarlakeError(f"A worker was given step {step} out of turn. This torch is not supported.")
         self._expected = loop, step + self._workers
         try:
-            return next(self._steps, None), self._counts.take()
+            return next(self._steps, None), cursor.tally.counts.take()
         except TarlakeError as error:  # as a value, so that the loop gets it as it is and at its own step
-            return error, self._counts.take()
+            return error, cursor.tally.counts.take()
 
 
 class Loader:
@@ -61,7 +71,8 @@ class Loader:
 
     def __init__(
         self,
-        feed: Feed[Any],
+        feed: Resumable,
+        cursor: Cursor,
         workers: int,
         pin_memory: bool,
         device: torch.device | str | int | None,
@@ -77,12 +88,15 @@ class Loader:
             raise InputError(
                 f"Cannot use the device {device!r}: {reason}. Choose one that this machine has."
             ) from None
-        self._feed, self._pin_memory = feed, bool(pin_memory)
-        self._tasks, self._generator = _Tasks(workers), torch.Generator()
+        self._feed = feed
+        self._cursor = cursor
+        self._pin_memory = bool(pin_memory)
+        self._tasks = _Tasks(workers)
+        self._generator = torch.Generator()
         self._loader: DataLoader[Any] | None = None
         if workers:
             self._loader = DataLoader(
-                _Worker(feed, workers),
+                _Worker(cursor, workers),
                 batch_size=None,
                 sampler=self._tasks,
                 num_workers=workers,
@@ -92,23 +106,23 @@ class Loader:
             )
 
     def __len__(self) -> int:
-        return len(self._feed)
+        return len(self._cursor.description)
 
     def __iter__(self) -> Iterator[Any]:
-        feed = self._feed
-        steps = feed._begin()
+        cursor = self._cursor
+        which = cursor.begin()
         if self._loader is None:
-            made = feed._steps(feed._cursor, steps, feed._tally.counts)
+            made = cursor.steps(which)
         else:
-            self._tasks.loop = feed._loop, feed._state(), steps
+            self._tasks.loop = cursor.loop, cursor.state(), which
             # New seeds for the workers, but not from the global generator, which a resume would shift.
-            self._generator.manual_seed(int(hash_words(torch.initial_seed(), feed.epoch)[0]))
+            self._generator.manual_seed(int(hash_words(torch.initial_seed(), cursor.epoch)[0]))
             made = self._gather(iter(self._loader))
-        return feed._receive(moved(made, self._pin_memory, self._device), feed._loop)
+        return cursor.receive(moved(made, self._pin_memory, self._device), cursor.loop)
 
     @property
     def epoch(self) -> int:
-        return self._feed.epoch
+        return self._cursor.epoch
 
     def state_dict(self) -> dict[str, Any]:
         return self._feed.state_dict()
@@ -120,13 +134,13 @@ class Loader:
         self._feed.set_epoch(epoch)
 
     def metrics(self) -> dict[str, float]:
-        return self._feed.metrics()
+        return self._cursor.tally.metrics()
 
     def _gather(self, results: Any) -> Generator[Step, None, None]:
         try:
             for step, counts in results:
                 for name, amount in counts.items():
-                    self._feed._tally.counts.add(name, amount)
+                    self._cursor.tally.counts.add(name, amount)
                 if isinstance(step, TarlakeError):
                     raise step
                 yield step

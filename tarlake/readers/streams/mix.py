@@ -1,24 +1,30 @@
-"""The source of a mix: other sources, each with its own transforms, drawn from by weight."""
+"""`mix`: one stream that draws by weight from several, each with its own transforms."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Mapping
+import math
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, whole_number
+from tarlake.readers.batches.batch import Batch
 from tarlake.readers.batches.merging import Merger
-from tarlake.readers.batches.stages import Batch
+from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch.reader import CHUNK_EXAMPLES
-from tarlake.readers.order.schedule import Schedule
-from tarlake.readers.order.steps import Draws
-from tarlake.readers.streams.source import Source, entry
+from tarlake.readers.order.schedule import LEAST_SHARE, Schedule
+from tarlake.readers.order.steps import Draws, Place
+from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.streams.epochs import Epochs
+from tarlake.readers.streams.state import entry
+from tarlake.readers.streams.stream import Stream, epochs_of
 from tarlake.runs import Ints, boundaries, grouped
 from tarlake.storage.watch import Counts
-from tarlake.transforms.layout import Context
+from tarlake.transforms.layout import Origin
 
 log = logging.getLogger("tarlake")
 
@@ -26,15 +32,15 @@ _CHUNK_POSITIONS = 1 << 20  # across all ranks and workers: the end of a pass lo
 
 
 @dataclass(frozen=True)
-class Mixing(Source):
-    """Its positions run on from epoch to epoch, so a source larger than an epoch is still seen whole."""
+class Mixing(Epochs):
+    """The epochs of a mix. Positions run on from epoch to epoch, so a large source is seen whole."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[Epochs, ...]
     weights: tuple[float, ...]  # they add up to 1
     merger: Merger
 
-    def context(self) -> Context:
-        return Context()
+    def origin(self) -> Origin:
+        return Origin()
 
     def settings(self) -> dict[str, Any]:
         sources = [
@@ -42,16 +48,18 @@ class Mixing(Source):
         ]
         return {"examples": self.length, "seed": self.seed, "lanes": self.lanes, "sources": sources}
 
-    def restored(self, settings: Mapping[str, Any]) -> Self:
-        saved, examples = entry(settings, "sources", list), entry(settings, "examples", int)
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        saved = entry(settings, "sources", list)
+        examples = entry(settings, "examples", int)
         weights = tuple(entry(source, "weight", float) for source in saved)
         if (weights, examples) != (self.weights, self.length):
             raise InputError(
                 f"The state is of a mix with the weights {list(weights)} and examples={examples}, but this "
                 f"one has {list(self.weights)} and examples={self.length}. Build the same mix to resume it."
             )
-        sources = tuple(source.restored(own) for source, own in zip(self.sources, saved))
-        seed, lanes = entry(settings, "seed", int, most=2**64 - 1), entry(settings, "lanes", int, 1)
+        sources = tuple(source.with_settings(own) for source, own in zip(self.sources, saved))
+        seed = entry(settings, "seed", int, most=2**64 - 1)
+        lanes = entry(settings, "lanes", int, 1)
         if seed != self.seed:
             log.warning("To resume exactly, the mix takes the state's seed, %d.", seed)
         return replace(self, sources=sources, seed=seed, lanes=lanes)
@@ -60,11 +68,12 @@ class Mixing(Source):
         own = (self.sources[at].chunk_examples(processes) / self.weights[at] for at in self._schedules)
         return int(min(*own, CHUNK_EXAMPLES, _CHUNK_POSITIONS // (self.pace.world_size * processes)))
 
-    def sample(self) -> Batch:
+    def sample_input(self, spread: bool = False) -> Batch:
         first = next(iter(self._schedules))
-        return self.pipeline.run(self.merger.merge([(first, np.arange(2), self.sources[first].sample())]))
+        batch = self.sources[first].sample(spread)
+        return self.merger.merge([(first, np.arange(len(batch.seeds)), batch)])
 
-    def batches(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
+    def inputs(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
         with ExitStack() as stack:
             batches = {
                 at: stack.enter_context(
@@ -73,12 +82,12 @@ class Mixing(Source):
                 for at in self._schedules
             }
             for draws in chunks():
-                owners, positions = np.empty_like(draws.positions), self._positions(draws)
+                owners = np.empty_like(draws.positions)
+                positions = self._positions(draws)
                 for at, schedule in self._schedules.items():
                     owners[schedule.tickets(positions)[0]] = at
                 for step in np.split(owners, boundaries(draws.counts)[1:-1]):
-                    parts = [(at, places, next(batches[at])) for at, places in grouped(step)]
-                    yield self.pipeline.run(self.merger.merge(parts))
+                    yield self.merger.merge([(at, places, next(batches[at])) for at, places in grouped(step)])
 
     @cached_property
     def _schedules(self) -> dict[int, Schedule]:
@@ -101,3 +110,61 @@ class Mixing(Source):
                 yield Draws(
                     passes, positions, draws.valid[places], counts[counts > 0], (*draws.salt, self.seed, at)
                 )
+
+
+def mix(
+    streams: Sequence[Stream],
+    weights: Sequence[float] | None = None,
+    examples: int | None = None,
+    seed: int = 0,
+) -> Stream:
+    """One stream that draws from several, each with its own transforms. `__source__` tells which.
+
+    A source that runs out starts again in a new order. A field that a source lacks is zero there, or None in
+    a list. Building the mix reads one example of each source, to check that their batches can be stacked.
+
+    Args:
+        streams: They agree on batch size, rank and world size. Where they have got to does not matter.
+        weights: Each one's share of the examples, in any unit. By default, their lengths.
+        examples: The length of an epoch, across all ranks. By default, the sum of their lengths.
+        seed: Changes the order of every source.
+    """
+    sources = epochs_of("mix", streams)
+    paces = [(source.pace.batch_size, source.pace.rank, source.pace.world_size) for source in sources]
+    if len(set(paces)) > 1:
+        raise InputError(
+            f"The streams of a mix must agree on batch_size, rank and world_size, but they have {paces}. "
+            "Call `stream` with the same ones."
+        )
+    shares = _shares([source.length for source in sources] if weights is None else weights, len(sources))
+    used = {at: source for at, source in enumerate(sources) if shares[at]}
+    if empty := [at for at, source in used.items() if not source.length]:
+        raise InputError(
+            f"Source {empty[0]} of the mix has no examples. Check its filter, or give it the weight 0."
+        )
+    length = sum(source.length for source in used.values()) if examples is None else examples
+    length = whole_number("examples", length, 1, 2**37)
+    seed = whole_number("seed", seed, 0, 2**64 - 1)
+    merger = Merger.of({at: (source.pipeline.layout, source.sample()) for at, source in used.items()})
+    pace = replace(sources[0].pace, drop_last=any(source.pace.drop_last for source in sources))
+    epochs = Mixing(
+        Pipeline(merger.layout), pace, length, seed, True, sources[0].lanes, sources, shares, merger
+    )
+    return Stream(Cursor(epochs, Place(0, 0)))
+
+
+def _shares(weights: Any, count: int) -> tuple[float, ...]:
+    given = weights.tolist() if hasattr(weights, "tolist") else weights
+    usable = isinstance(given, Sequence) and all(
+        isinstance(one, Real) and 0 <= float(one) < math.inf for one in given
+    )
+    if not usable or len(given) != count or not any(given):
+        raise InputError(
+            f"A mix of {count} streams needs {count} weights of 0 or more, not all 0, but got {weights!r}."
+        )
+    shares = tuple(float(one) / math.fsum(given) for one in given)
+    if any(0 < share < LEAST_SHARE for share in shares):
+        raise InputError(
+            f"Of the weights {weights!r}, one is under a millionth of their sum. Raise it, or make it 0."
+        )
+    return shares

@@ -1,4 +1,4 @@
-"""The shape and dtype of each key of a stream's batches."""
+"""The shape and dtype of each field of a stream's batches."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 
 from tarlake.errors import InputError
-from tarlake.readers.streams.source import Source
-from tarlake.transforms.layout import Key
+from tarlake.readers.batches.collate import forms_in
+from tarlake.readers.streams.epochs import Epochs
+from tarlake.transforms.layout import Form
 
 
 class Spec(NamedTuple):
@@ -17,12 +18,13 @@ class Spec(NamedTuple):
     dtype: torch.dtype | None
 
 
-def spec_of(source: Source) -> dict[str, Spec]:
+def spec_of(epochs: Epochs) -> dict[str, Spec]:
     """From a sample batch, since users' own functions declare nothing."""
-    if not source.length:
+    if not epochs.length:
         raise InputError("This stream has no examples, so its batches have no shapes. Check its filter.")
-    sample = source.sample()
-    batch, size = source.pipeline.deliver(sample), source.pace.batch_size
+    sample = epochs.sample()
+    batch = epochs.pipeline.deliver(sample)
+    size = epochs.pace.batch_size
     if not isinstance(batch, Mapping):
         raise InputError(
             f"This stream's batches are {type(batch).__name__}, not dicts. Call `spec` before `map_batch`."
@@ -32,8 +34,11 @@ def spec_of(source: Source) -> dict[str, Spec]:
         if not isinstance(column, torch.Tensor):
             specs[name] = Spec((size,), None)
             continue
-        key, found = source.pipeline.layout.keys.get(name, Key()), tuple(column.shape)
-        declared = key.shape if key.shape is not None and len(key.shape) == len(found) - 1 else found[1:]
+        form = forms_in(sample, epochs.pipeline.layout).get(name, Form())
+        found = tuple(column.shape)
+        declared: tuple[int | None, ...] = (None, *found[2:]) if name in sample.padded else found[1:]
+        if form.shape is not None and len(form.shape) == len(declared):
+            declared = form.shape
         rest = tuple(None if wanted is None else axis for wanted, axis in zip(declared, found[1:]))
         first = size if found[:1] == (len(sample.seeds),) else None
         specs[name] = Spec((first, *rest) if found else (), column.dtype)

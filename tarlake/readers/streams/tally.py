@@ -7,6 +7,7 @@ from typing import Any
 
 from tarlake.errors import DamageError
 from tarlake.storage.watch import Counts
+from tarlake.transforms.context import Skip
 
 log = logging.getLogger("tarlake")
 
@@ -25,7 +26,7 @@ class Tally:
     def __reduce__(self) -> tuple[Any, ...]:
         return Tally, ()
 
-    def skip(self, skips: Iterable[tuple[str, int]]) -> None:
+    def skip(self, skips: Iterable[Skip]) -> None:
         """Count and log damaged examples. The limit is on distinct ones, however many epochs meet them."""
         for message, limit in skips:
             if message not in self._damage and len(self._damage) >= limit:

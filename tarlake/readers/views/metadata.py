@@ -30,10 +30,10 @@ def frame(snapshot: Snapshot, selection: Selection) -> pl.LazyFrame:
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        for part in _read(snapshot, selection, list(schema) if columns is None else columns):
-            part = part if limit is None else part.head(limit)
-            yield part if predicate is None else part.filter(predicate)
-            if limit is not None and not (limit := limit - len(part)):
+        for table in _read(snapshot, selection, list(schema) if columns is None else columns):
+            table = table if limit is None else table.head(limit)
+            yield table if predicate is None else table.filter(predicate)
+            if limit is not None and not (limit := limit - len(table)):
                 return
 
     return register_io_source(source, schema=schema)
@@ -87,7 +87,7 @@ def _read(snapshot: Snapshot, selection: Selection, names: Sequence[str]) -> Ite
         own = selection.within(first, stop)
         return table if len(own) == len(table) else table[own.records() - first]
 
-    shards = selection.parts_touched(snapshot.first_records)
+    shards = selection.touched(snapshot.first_records)
     for start in range(0, len(shards), _SHARDS_AT_ONCE):
         tables = snapshot.scan(shards[start : start + _SHARDS_AT_ONCE], names, lambda *found: found)
         yield from (convert(*found) for found in tables)

@@ -69,7 +69,7 @@ class Selection:
         run, place = unroll(self.stops - self.starts)
         return self.starts[run] + place
 
-    def parts_touched(self, firsts: Ints) -> list[int]:
-        """Of the parts that start at `firsts`, such as shards, those with a selected record."""
+    def touched(self, firsts: Ints) -> list[int]:
+        """Of the runs that start at `firsts`, such as shards, those with a selected record."""
         touched: list[int] = np.flatnonzero(np.diff(self.count_below(firsts))).tolist()
         return touched

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from tarlake.manifests import index
 from tarlake.manifests.index import Index
-from tarlake.readers.views.keys import Texts
+from tarlake.manifests.schema import Column, Field
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.runs import Ints, boundaries, containing, grouped, ints
+from tarlake.shards import codecs
 from tarlake.storage.store import Store
 from tarlake.workers import each
 
@@ -40,29 +41,42 @@ class _Growing:
 
 
 class Table:
-    """A slot is a record's place here. Slots stay valid as more row groups are loaded.
+    """The keys, these fields' places and these metadata columns of the records that were asked for.
 
-    `plain` and `lists` give the dtype of each column to load; text is a list of uint8. What a shard lacks,
-    or holds as null, is zero or empty, and false in `valid`.
+    A slot is a record's place here. Slots stay valid as more row groups are loaded. What a shard lacks, or
+    holds as null, is zero or empty, and false in `valid`.
     """
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        plain: Mapping[str, Any] | None = None,
-        lists: Mapping[str, Any] | None = None,
+        self, snapshot: Snapshot, fields: Mapping[str, Field] = {}, metadata: Mapping[str, Column] = {}
     ) -> None:
         self._snapshot = snapshot
-        self._plain = {name: _Growing(dtype) for name, dtype in (plain or {}).items()}
-        self._lists = {name: _Growing(dtype) for name, dtype in (lists or {}).items()}
+        self._plain: dict[str, _Growing] = {}
+        self._lists = {"key": _Growing(np.uint8)}
+        for name, field in fields.items():
+            self._plain[index.OFFSET + name] = _Growing(np.int64)
+            self._plain[index.SIZE + name] = _Growing(np.int64)
+            self._lists[index.CHECKSUMS + name] = _Growing(np.uint64)
+            if codecs.BY_NAME[field.codec].has_frames:
+                self._lists[index.FRAMES + name] = _Growing(np.int64)
+            elif not field.timed and (field.shape or ())[:1] == (None,):
+                self._lists[index.SHAPE + name] = _Growing(np.int64)
+        for name, column in metadata.items():
+            if column.is_text:
+                self._lists[name] = _Growing(np.uint8)
+            else:
+                self._plain[name] = _Growing(column.type)
         self._list_starts = {name: _Growing(np.int64, 1) for name in self._lists}
-        self._valid = {name: _Growing(bool) for name in [*self._plain, *self._lists] if name[:2] != "__"}
+        self._valid = {name: _Growing(bool) for name in metadata}
         self._group_of = _Growing(np.int32)
         self._row_starts = _Growing(np.int64, 1)  # rows are numbered in slot order here
         # For each group as loaded: its shard; then by record and by row, its first, its stop and its shift.
         self._groups = np.empty((0, 7), np.int64)
         self._sorted = self._groups.T
         self._indexes: dict[int, Index] = {}
+
+    def __len__(self) -> int:
+        return len(self._group_of.values)
 
     @property
     def size(self) -> int:
@@ -101,8 +115,27 @@ class Table:
     def valid(self, name: str) -> NDArray[np.bool_]:
         return self._valid[name].values
 
-    def texts(self, name: str, slots: Ints) -> Texts:
-        return Texts(*self.lists(name), slots)
+    def has(self, field: str, slots: Ints) -> NDArray[np.bool_]:
+        return ints(self.column(index.OFFSET + field)[slots]) > index.ABSENT
+
+    def texts(self, name: str, slots: Ints) -> list[str]:
+        text, starts = self.lists(name)
+        firsts = starts[slots]
+        sizes = starts[slots + 1] - firsts
+        if len(slots) and 0 < (size := sizes.max()) == sizes.min():
+            # Keys of one size are the usual kind. They are decoded at once, and split at NULs.
+            joined = np.zeros(len(slots), [("text", f"V{size}"), ("end", np.uint8)])
+            joined["text"] = np.ndarray(len(text) - size + 1, f"V{size}", text, strides=(1,))[firsts]
+            found = joined.tobytes()[:-1].decode().split("\0")
+            if len(found) == len(slots):
+                return found
+        view = text.data
+        return [str(view[at:stop], "utf-8") for at, stop in zip(firsts.tolist(), (firsts + sizes).tolist())]
+
+    def values(self, name: str, slots: Ints) -> list[Any]:
+        """Of a metadata column, as Python values."""
+        found = self.texts(name, slots) if name in self._lists else self.column(name)[slots].tolist()
+        return [value if known else None for value, known in zip(found, self.valid(name)[slots].tolist())]
 
     def _of_group(self, column: int, slots: Ints) -> Ints:
         return ints(self._groups[:, column][self._group_of.values[slots]])
@@ -137,7 +170,8 @@ class Table:
         for (shard, group), columns in zip(groups, loaded):
             record, stop_record = indexes[shard].first_records[group : group + 2] + bases[RECORDS][shard]
             row, stop_row = indexes[shard].first_rows[group : group + 2] + bases[ROWS][shard]
-            slot, own_row = len(self._group_of.values), self._row_starts.values[-1]
+            slot = len(self)
+            own_row = self._row_starts.values[-1]
             self._append(columns, len(self._groups) + len(entries))
             entries.append((shard, record, stop_record, slot - record, row, stop_row, own_row - row))
         self._groups = np.concatenate([self._groups, entries])

@@ -15,7 +15,7 @@ from tarlake.hashing import Words
 from tarlake.manifests.commit import Change
 from tarlake.manifests.model import Manifest, Mode, Shard
 from tarlake.manifests.schema import Field, Schema
-from tarlake.shards import codec_names, codecs
+from tarlake.shards import codecs
 from tarlake.shards.names import field_names
 from tarlake.shards.scan import TarFault
 from tarlake.storage.store import Store
@@ -185,7 +185,7 @@ def _notes(store: Store, harvest: _Harvest) -> list[str]:
         )
     for extension, entry in contents.fields.items():
         if (
-            entry.codec == codec_names.BYTES != codecs.foreign_codec_of(extension)
+            entry.codec == codecs.BYTES.name != codecs.foreign_codec_of(extension).name
             and extension not in contents.faults
         ):
             notes.append(f"The {extension!r} field stays bytes, as some of its arrays hold pickled objects.")

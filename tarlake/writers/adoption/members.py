@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tarlake.manifests.schema import Field
-from tarlake.shards import bombs, codec_names, codecs, foreign_arrays, npy
+from tarlake.shards import bombs, codecs, foreign_arrays, npy
 from tarlake.shards.checksums import PIECE, checksum
 from tarlake.shards.scan import Scanner
 
 CHECKED_BYTES = 64 << 20  # a larger payload is not held in memory, so it is first decoded when it is read
 
-_ARRAYS = (codec_names.NPY, codec_names.NPY_FILE)
+_ARRAYS = (codecs.NPY.name, codecs.NPY_FILE.name)
 _BAD_DATA = (ValueError, RecursionError, msgspec.DecodeError)
 
 
@@ -59,6 +59,7 @@ class _Pieces(io.RawIOBase):
 
 def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
     """Read a member's payload. `plain` has its extension and that one's codec. Raises `Bomb`."""
+    codec = codecs.BY_NAME[plain.codec]
     expanded = 0
     if plain.extension.endswith(".gz"):
         pieces, blocks = _Pieces(scanner, size), []
@@ -74,10 +75,10 @@ def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
         checksums = [checksum(content)] if size else []
     else:
         pieces = _Pieces(scanner, size)
-        is_needed = size <= CHECKED_BYTES and plain.codec not in (codec_names.BYTES, codec_names.NPY)
+        is_needed = size <= CHECKED_BYTES and codec is not codecs.BYTES and not codec.is_raw
         content = b"".join(iter(pieces.take, b"")) if is_needed else pieces.take()
         checksums = pieces.finish()
-    if plain.codec == codec_names.BYTES:
+    if codec is codecs.BYTES:
         return Payload(checksums, plain, None, None, expanded)
     try:
         return Payload(checksums, *_decoded(content, size, plain), None, expanded)
@@ -85,20 +86,21 @@ def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
         raise
     except _BAD_DATA as error:
         fault = None if isinstance(error, foreign_arrays.Pickled) else str(error)[:200]
-        return Payload(checksums, Field(plain.extension, codec_names.BYTES), None, fault, expanded)
+        return Payload(checksums, Field(plain.extension, codecs.BYTES.name), None, fault, expanded)
 
 
 def _decoded(content: bytes, size: int, plain: Field) -> tuple[Field, Any]:
-    if plain.codec == codec_names.NPY:
+    codec = codecs.BY_NAME[plain.codec]
+    if codec.is_raw:
         header = foreign_arrays.describe_npy(content, size)
         if not header.dtype.itemsize:
-            return Field(plain.extension, codec_names.NPY_FILE), None
-        codec = codec_names.NPY if header.is_plain else codec_names.NPY_FILE
-        return Field(plain.extension, codec, npy.dtype_name(header.dtype), header.shape), None
+            return Field(plain.extension, codecs.NPY_FILE.name), None
+        codec = codec if header.is_plain else codecs.NPY_FILE
+        return Field(plain.extension, codec.name, npy.dtype_name(header.dtype), header.shape), None
     if len(content) < size:
         return plain, None
-    value = codecs.DECODERS[plain.codec](content)
-    if plain.codec == codec_names.INT and value not in codecs.INT64:
+    value = codec.decode(content)
+    if codec.is_number and value not in codecs.INT64:
         raise ValueError("the number does not fit in 64 bits")
     return plain, value
 
@@ -112,10 +114,10 @@ def widest(old: Field, new: Field) -> Field:
             or new.shape is None
             or (old.dtype, len(old.shape)) != (new.dtype, len(new.shape))
         ):
-            codec = codec_names.NPY_FILE
+            codec = codecs.NPY_FILE.name
         else:
-            codec = old.codec if old.codec == new.codec else codec_names.NPY_FILE
+            codec = old.codec if old.codec == new.codec else codecs.NPY_FILE.name
             dtype, shape = old.dtype, tuple(a if a == b else None for a, b in zip(old.shape, new.shape))
     elif old.codec != new.codec:
-        codec = codec_names.BYTES
+        codec = codecs.BYTES.name
     return Field(old.extension, codec, dtype, shape, False, old.optional or new.optional)

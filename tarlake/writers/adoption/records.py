@@ -9,7 +9,7 @@ import msgspec
 from tarlake.errors import InputError, listing
 from tarlake.manifests.index_builder import IndexBuilder
 from tarlake.manifests.schema import Column, ColumnType, Field, MetaValue, merge_metadata
-from tarlake.shards import bombs, codec_names, codecs, names
+from tarlake.shards import bombs, codecs, names
 from tarlake.shards.scan import Member, Scanner, TarFault
 from tarlake.writers import lifting
 from tarlake.writers.adoption.members import Payload, examine, widest
@@ -100,7 +100,7 @@ class Grouper:
             if extension in record:
                 raise TarFault(f"has {member.name!r} twice in one record. Pack it again with one of them.")
             if extension not in self._plain:
-                self._plain[extension] = Field(extension, codecs.foreign_codec_of(extension))
+                self._plain[extension] = Field(extension, codecs.foreign_codec_of(extension).name)
                 self._lifts[extension] = self._wanted.lifts(extension)
                 check_fields(self._plain)
             try:
@@ -142,7 +142,7 @@ class Grouper:
         except InputError as error:
             raise InputError(f"Cannot take metadata from {key!r} in {self._name}. {error}") from None
         for extension, (member, payload) in record.items():
-            is_array = self._plain[extension].codec == codec_names.NPY
+            is_array = codecs.BY_NAME[self._plain[extension].codec].is_raw
             shape = tuple(size or 0 for size in payload.field.shape or ()) if is_array else None
             index.members.add(extension, number, member.offset, member.size, shape, payload.checksums)
         index.add(key, metadata)

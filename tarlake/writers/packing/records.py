@@ -126,7 +126,7 @@ class Intake:
             timed = name in self._timed or (name in self._base and self._base[name].timed)
             codec = codecs.codec_of(extension, timed)
             encode = codecs.encoder(extension, codec, keeps_array=name in self.measured)
-            slots[name] = Slot(label, name, extension, codec, timed, encode)
+            slots[name] = Slot(label, name, extension, codec.name, timed, encode)
         longest = max(len(slot.extension.encode()) for slot in slots.values())
         is_ascii = all(slot.extension.isascii() for slot in slots.values())
         room = tar.NAME_BYTES - longest - 1 if is_ascii else 0

@@ -1,0 +1,28 @@
+"""Warnings of settings that give the right batches at a needless cost."""
+
+import warnings
+
+from tarlake.readers.streams.backend import Backend
+from tarlake.sizes import format_size
+
+
+def advise(backend: Backend) -> None:
+    snapshot = backend.view.snapshot
+    cache = snapshot.cache
+    ranks = backend.pace.world_size
+    lanes = backend.order.lanes
+    if backend.order.shuffle and lanes % ranks:
+        warnings.warn(
+            f"{ranks} ranks do not divide lanes={lanes}, so each reads blocks that others read too. The "
+            f"batches are right, but in a new run lanes={-(-lanes // ranks) * ranks} would read less.",
+            stacklevel=3,
+        )
+    if snapshot.is_local or backend.uses_cache:
+        return
+    if cache.size < backend.cache_needed:
+        fault = f"A cache of {format_size(cache.size)} is too small for the live blocks of {snapshot}, which"
+        remedy = f"Set cache_size to at least {-(-backend.cache_needed >> 20)}MB."
+    else:
+        fault = f"The cache in {cache.folder} cannot be written, so {snapshot}"
+        remedy = "Set cache_dir to a folder on a local disk."
+    warnings.warn(f"{fault} is read with many more requests instead. {remedy}", stacklevel=3)

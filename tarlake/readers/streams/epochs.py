@@ -1,0 +1,101 @@
+"""The description of a stream: something that can make the batch of any positions of any epoch."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from tarlake.readers.batches.batch import Batch, Step
+from tarlake.readers.batches.stages import Pipeline
+from tarlake.readers.order.steps import Draws, Pace, Place
+from tarlake.readers.streams.state import entry
+from tarlake.storage.watch import Counts
+from tarlake.transforms.layout import Origin
+
+log = logging.getLogger("tarlake")
+
+
+@dataclass(frozen=True)
+class Epochs(ABC):
+    """A `Description` of epochs of `length` positions each. They are a view's, or a mix's."""
+
+    pipeline: Pipeline
+    pace: Pace
+    length: int
+    seed: int
+    shuffle: bool
+    lanes: int
+
+    @abstractmethod
+    def origin(self) -> Origin: ...
+
+    @abstractmethod
+    def chunk_examples(self, processes: int) -> int:
+        """The most examples to draw at once, where this many processes of the rank take turns at steps."""
+
+    @abstractmethod
+    def inputs(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
+        """What enters the pipeline at each step of `chunks()`, which it may call again, in any thread."""
+
+    @abstractmethod
+    def sample_input(self, spread: bool = False) -> Batch:
+        """One example twice, or with `spread` a few from all over, as they enter the pipeline."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """All that the order depends on, as JSON values."""
+
+    @abstractmethod
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """With the order of saved `settings`. Raises `InputError` if they are of other data."""
+
+    def batches(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
+        survey = partial(self.sample_input, spread=True)
+        with closing(self.inputs(chunks, counts)) as inputs:
+            for batch in inputs:
+                yield self.pipeline.run(batch, survey)
+
+    def sample(self, spread: bool = False) -> Batch:
+        """A batch that shows what the pipeline gives. Nothing of it is counted."""
+        return self.pipeline.run(self.sample_input(spread), partial(self.sample_input, spread=True))
+
+    def __len__(self) -> int:
+        return self.pace.steps(self.length)
+
+    @property
+    def width(self) -> int:
+        return self.pace.width
+
+    def left(self, place: Place) -> int:
+        return self.pace.steps(self.length - place.position)
+
+    def advanced(self, place: Place, steps: int) -> Place:
+        return self.pace.advanced(self.length, place, steps)
+
+    def start_of(self, epoch: int, place: Place) -> Place:
+        return Place(epoch, 0)
+
+    def steps(self, place: Place, which: range, counts: Counts) -> Generator[Step, None, None]:
+        if not len(self):
+            reason = "it has drop_last, and too few examples" if self.length else "it has no examples"
+            log.warning("A stream has no batch in an epoch: %s.", reason)
+            return
+        most = self.chunk_examples(which.step)
+        chunks = partial(self.pace.chunks, self.length, self.shuffle, place, which, most)
+        with closing(self.batches(chunks, counts)) as batches:
+            for batch in batches:
+                for transform, counted in batch.counted:
+                    transform.counted(counted)
+                    for name, amount in counted.items():
+                        counts.add(name, amount)
+                yield Step(self.pipeline.deliver(batch), batch.skips)
+
+    def saved(self, place: Place) -> dict[str, Any]:
+        return self.settings() | place._asdict()
+
+    def restored(self, state: Mapping[str, Any]) -> tuple[Self, Place]:
+        epochs = self.with_settings(state)
+        return epochs, Place(entry(state, "epoch", int), entry(state, "position", int, most=self.length))

@@ -1,0 +1,123 @@
+"""A kind of example, such as a record or a window: how many there are, and which rows each one has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarlake.manifests.schema import Field
+from tarlake.readers.views.scope import Scope
+from tarlake.readers.views.table import Table
+from tarlake.runs import Ints, unroll
+from tarlake.storage.store import Store
+
+
+class Located(NamedTuple):
+    """Examples, found in a table that loads from `store`. `slots` are those of their first records."""
+
+    table: Table
+    store: Store
+    slots: Ints
+    starts: Ints  # each example's first row
+    ends: Ints  # the row that it cannot reach: the end of its record, or of its sequence
+
+
+class Excerpts(NamedTuple):
+    """`rows` rows of a record, from its row `first`, which become an example's rows from `row` on."""
+
+    example: Ints
+    row: Ints
+    slot: Ints
+    first: Ints
+    rows: Ints
+
+    @classmethod
+    def of_runs(cls, table: Table, store: Store, starts: Ints, stops: Ints) -> "Excerpts":
+        """Runs of rows, none of them empty, cut where records end. Each run counts as an example."""
+        example = np.arange(len(starts))
+        slots = table.of_rows(store, starts)
+        low, high = table.rows(slots)
+        if len(longer := np.flatnonzero(stops > high)):
+            first = table.records(slots)
+            counts = np.ones(len(starts), np.int64)
+            counts[longer] += table.records(table.of_rows(store, stops[longer] - 1)) - first[longer]
+            example, later = unroll(counts)
+            slots = table.of_records(store, first[example] + later)
+            low, high = table.rows(slots)
+            starts = starts[example]
+            stops = stops[example]
+        begin = np.maximum(low, starts)
+        return cls(example, begin - starts, slots, begin - low, np.minimum(high, stops) - begin)
+
+
+class Wanted(NamedTuple):
+    """The rows of a timed field to read into `[examples, width]`. A width of None is the longest's."""
+
+    excerpts: Excerpts
+    width: int | None
+    # From those of a slice of the examples, to their column of a batch.
+    arrange: Callable[[NDArray[Any], slice], NDArray[Any]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(ABC):
+    """The examples of this kind that a scope has, numbered from 0."""
+
+    scope: Scope
+
+    noun: ClassVar[str]
+    is_record: ClassVar[bool] = False  # each has a key of its own
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def within(self, scope: Scope) -> "Kind":
+        """The same kind, of fewer records."""
+
+    @abstractmethod
+    def sliced(self, indices: range) -> "Kind": ...
+
+    @abstractmethod
+    def time_axis(self, name: str, stored: int | None) -> tuple[int | None, ...]:
+        """What an example has in place of a timed field's stored first axis."""
+
+    @abstractmethod
+    def example_bytes(self, fields: Iterable[Field]) -> int:
+        """About how many bytes of shards one example reads."""
+
+    @abstractmethod
+    def locate(self, table: Table, store: Store, indices: Ints) -> Located: ...
+
+    @abstractmethod
+    def wanted(self, name: str, located: Located, free_rows: int) -> Wanted:
+        """A gap of up to `free_rows` rows of this field costs less to read than to skip."""
+
+    def partition(self, index: int, count: int) -> "Kind":
+        return self.within(self.scope.partition(index, count))
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of shards all examples lie in."""
+        return self.scope.size
+
+    @property
+    def least_block(self) -> int:
+        """The fewest examples that a block of the order should hold."""
+        return 1
+
+    @property
+    def identity(self) -> list[int]:
+        """What the examples and their numbers depend on, besides the scope. Saved states hold its hash."""
+        return []
+
+    def padded_rows(self, name: str) -> range | None:
+        """Where a field's rows may lie past `Located.ends`: their distances from an example's first."""
+        return None
+
+    def runs(self, name: str, low: int, high: int) -> tuple[Ints, Ints] | None:
+        """The runs of a field's rows that examples `low` to `high` read, if those are too many to list."""
+        return None

@@ -1,0 +1,66 @@
+"""Which records of a snapshot a view has, before it is decided what counts as an example."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tarlake.errors import InputError
+from tarlake.readers.views.selection import Selection
+from tarlake.readers.views.snapshot import Snapshot
+from tarlake.readers.views.spans import Spans, find_spans
+from tarlake.readers.views.table import Table
+from tarlake.runs import Ints, ints
+
+GAP_BYTES = 1 << 20  # fewer unselected bytes than this cost less to fetch than to skip
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Some records. `rows` is set where a partition cuts through the records of a single sequence."""
+
+    snapshot: Snapshot
+    selection: Selection
+    rows: range | None = None
+
+    @cached_property
+    def size(self) -> int:
+        """About how many bytes of shards the records lie in, with the gaps that are not worth skipping."""
+        snapshot = self.snapshot
+        gaps = self.selection.starts[1:] - self.selection.stops[:-1]
+        small = gaps[gaps <= GAP_BYTES * snapshot.records // snapshot.size]
+        return (len(self.selection) + int(small.sum())) * snapshot.size // snapshot.records
+
+    @cached_property
+    def spans(self) -> Spans:
+        spans = find_spans(self.snapshot, self.selection)
+        return spans._replace(first_row=self.clipped(spans.first_row), stop_row=self.clipped(spans.stop_row))
+
+    def clipped(self, rows: Ints) -> Ints:
+        return rows if self.rows is None else np.clip(rows, self.rows.start, self.rows.stop)
+
+    def keeping(self, selection: Selection) -> "Scope":
+        return replace(self, selection=selection)
+
+    def partition(self, index: int, count: int) -> "Scope":
+        """Rows of a single sequence, or else whole sequences."""
+        snapshot = self.snapshot
+        selection = self.selection
+        if snapshot.sequences == snapshot.records and len(selection) != 1:
+            return self.keeping(selection.sliced(share(range(len(selection)), index, count, "records")))
+        spans = self.spans
+        if len(spans.first_row) == 1 and spans.stop_row[0] > spans.first_row[0]:
+            rows = share(range(spans.first_row[0], spans.stop_row[0]), index, count, "rows")
+            table = Table(snapshot)
+            first, last = table.records(table.of_rows(snapshot.store, ints([rows[0], rows[-1]]))).tolist()
+            return Scope(snapshot, selection.within(first, last + 1), rows)
+        own = share(range(len(spans.first_row)), index, count, "sequences")
+        return self.keeping(selection.within(spans.first_record[own[0]], spans.stop_record[own[-1]]))
+
+
+def share(whole: range, index: int, count: int, unit: str) -> range:
+    """One of `count` equal stretches. The last takes the remainder."""
+    if len(whole) < count:
+        raise InputError(f"Cannot cut {len(whole):,} {unit} into {count:,} parts. Ask for fewer parts.")
+    each = len(whole) // count
+    return whole[index * each : None if index == count - 1 else (index + 1) * each]
