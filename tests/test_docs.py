@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -17,18 +18,34 @@ def test_the_readme_runs(tmp_path):
     assert variables["state"]["position"] == 36 * 12 - 128
 
 
+def test_the_page_on_reading_adds_noise_of_the_size_that_it_says(tmp_path):
+    found = run_page("docs/reading.md", tmp_path)
+    assert found["year"].min() >= 1950
+    assert 0.8 < (found["noisy"].numpy() - np.arange(9)).std(1, ddof=1).mean() < 1.1
+
+
+def test_the_page_on_distributed_training_resumes_and_mixes(tmp_path):
+    found = run_page("docs/distributed.md", tmp_path)
+    assert json.loads(found["checkpoint"])["position"] == 8 * 50
+    assert (len(found["sources"]), (found["many"]["x"] % 10 > 0).all()) == (5000, True)
+
+
+def test_the_page_on_transforms_jitters_and_drops(tmp_path):
+    found = run_page("docs/transforms.md", tmp_path)
+    batch = found["batch"]
+    numbers = batch["__index__"]
+    assert batch["__valid__"].tolist() == (numbers > 0).tolist()
+    assert 0 < (batch["x"] - numbers[:, None]).abs().max() <= 0.1
+    assert found["stream"].metrics()["jittered"] == 9
+
+
 @pytest.mark.parametrize(
-    ("page", "variable"),
-    [
-        ("writing", "writer"),
-        ("reading", "noisy"),
-        ("distributed", "many"),
-        ("writing-at-scale", "version"),
-        ("python", "version"),
-    ],
+    ("page", "dataset", "records"),
+    [("writing", "episodes", 3), ("writing-at-scale", "weather", 4 * 24), ("python", "digits", 100)],
 )
-def test_a_page_runs_to_its_end(page, variable, tmp_path):
-    assert variable in run_page(f"docs/{page}.md", tmp_path)
+def test_a_page_on_writing_commits_its_records(page, dataset, records, tmp_path):
+    run_page(f"docs/{page}.md", tmp_path)
+    assert len(tarlake.open(tmp_path / dataset)) == records
 
 
 def test_the_modality_of_the_contributors_guide_works(tmp_path):
