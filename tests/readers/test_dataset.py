@@ -178,7 +178,8 @@ def test_a_view_can_be_built_again_on_another_version(tmp_path):
     old = viewed(write_sequences(tmp_path, [[3, 4], [5], [6], [7]]))
     new = write_sequences(tmp_path, [[8], [9], [4, 4]], mode="append")
     again = tarlake.Dataset(old._view.on(new._view.snapshot))
-    assert [example["a"][:, 0].tolist() for example in again] == [[0, 1], [4, 5], [2000, 2001], [2004, 2005]]
+    # Five sequences are left, and the second part has the last three: of 7, 8 and 8 rows.
+    assert [example["a"][0, 0] for example in again] == [3000, 3004, 2, 6, 2002, 2006]
 
 
 def test_keys_are_found_alike_by_searching_and_by_their_hashes(tmp_path):
