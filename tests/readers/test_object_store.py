@@ -115,7 +115,7 @@ def test_manifests_and_indexes_are_retried_too(through, proxy, suffix):
     [
         ("cut", StorageError, "Check the URL"),
         ("short", StorageError, "in place of"),
-        ("busy", StorageError, "Check the URL"),
+        ("busy", StorageError, "stayed busy"),
         ("page", StorageError, "in place of"),
         ("whole", StorageError, "supports HTTP ranges"),
         ("flip", DamageError, "fails its checksum"),

@@ -131,12 +131,22 @@ def test_options_that_add_headers_are_honoured():
     assert [headers["X-Team"] for _, _, headers in seen] == ["lake"]
 
 
-def test_a_proxy_in_the_environment_is_left_to_fsspec(monkeypatch):
-    with serving() as (url, seen):
-        monkeypatch.setenv("http_proxy", url)
+def test_the_proxy_of_the_environment_is_used(monkeypatch):
+    with serving() as (url, seen), serving() as (proxy, relayed):
+        monkeypatch.setenv("http_proxy", proxy)
         monkeypatch.setenv("no_proxy", "")
         assert Store.at(url).read_range("file", 0, 9) == CONTENT[:9]
-    assert went_through_fsspec(seen) == [True]
+        assert ([path for path, _, _ in relayed], seen) == ([f"{url}/file"], [])
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert Store.at(url).read_range("other", 0, 9) == CONTENT[:9]
+    assert (len(relayed), went_through_fsspec(seen)) == (1, [False])
+
+
+def test_all_stores_of_a_process_share_their_connections():
+    with serving() as (url, seen), ThreadPoolExecutor(4) as pool:
+        stores = [Store.at(f"{url}/{number}") for number in range(100)]
+        assert set(pool.map(lambda store: store.read_range("file", 0, 9), stores)) == {CONTENT[:9]}
+    assert len({port for _, port, _ in seen}) <= 4
 
 
 def test_tls_needs_a_certificate_that_is_trusted(tmp_path, monkeypatch):
@@ -157,6 +167,6 @@ def test_s3_accepts_the_signed_url_of_an_odd_name(minio, bucket, options):
     minio.filesystem.pipe_file(f"{bucket}/a b+c%20é&=#.tar", CONTENT)
     if options:
         minio.publish(bucket)
-    filesystem, name = Store.at(bucket, options).resolve("a b+c%20é&=#.tar", single_try=True)
+    filesystem, name = Store.at(bucket, options).resolve("a b+c%20é&=#.tar")
     assert direct.get(filesystem, name, 3, 99, Watch()) == (CONTENT[3:99], 96)
     assert ("AWS4-HMAC-SHA256" in filesystem.sign(name)) == (not options)

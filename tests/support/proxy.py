@@ -1,4 +1,4 @@
-"""An HTTP proxy on loopback for GET and HEAD, which logs, delays and spoils what passes.
+"""An HTTP proxy on loopback, which logs, delays and spoils what passes.
 
 `python -m tests.support.proxy PORT SECONDS` runs one that only delays. It prints its port, and ends
 with its input.
@@ -19,18 +19,37 @@ class Request(NamedTuple):
     method: str
     path: str
     size: int  # of the answer's body
+    query: str = ""
+    head: str = ""  # in lower case
 
     @property
     def is_shard(self):
         return self.method == "GET" and self.path.endswith(".tar")
 
 
+def reply(status, body=b"", **headers):
+    lines = [f"HTTP/1.1 {status} Made Up", f"Content-Length: {len(body)}"]
+    lines += [f"{name.replace('_', '-')}: {value}" for name, value in headers.items()]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def s3_error(status, code, **headers):
+    return reply(status, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode(), **headers)
+
+
 class Proxy:
-    """`fault(request)` may name one: cut, short, busy, stall, stall_in_body, page, flip or whole."""
+    """Two hooks spoil a request.
+
+    `intercept(request)` may give a `reply`, which is sent in the server's place. `intercepted` lists those.
+    `fault(request)` comes once the server has answered. It may give a function that rewrites the body, or
+    name a fault: cut, short, busy, stall, stall_in_body, page, flip, whole or lost.
+    """
 
     def __init__(self, upstream, delay=0.0):
         self.requests = []
+        self.intercepted = []
         self.fault = lambda request: None
+        self.intercept = lambda request: None
         self._upstream, self._delay = upstream, delay
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.port = self._listener.getsockname()[1]
@@ -80,15 +99,29 @@ class Proxy:
     def _relay(self, client, server):
         asked = _head(client)
         method, target = asked.decode().split()[:2]
+        path, _, query = target.partition("?")
+        request = Request(method, path, 0, query, asked.decode().lower())
+        sent = _body(client, request.head)
         self._closed.wait(self._delay)
-        server.sendall(asked)
+        with self._lock:
+            made_up = self.intercept(request)
+        if made_up is not None:
+            self.intercepted.append(request)
+            client.sendall(b"".join(made_up.partition(b"\r\n\r\n")[:2]) if method == "HEAD" else made_up)
+            return True
+        server.sendall(re.sub(rb"(?i)expect: .*\n", b"", asked) + sent)
         head = _head(server)
         length = re.search(rb"(?i)content-length: (\d+)", head)
         size = int(length[1]) if length and method != "HEAD" else 0
-        request = Request(method, target.partition("?")[0], size)
+        request = request._replace(size=size)
         with self._lock:
             self.requests.append(request)
             fault = self.fault(request)
+        if callable(fault):
+            client.sendall(reply(int(head.split()[1]), fault(server.recv(size, socket.MSG_WAITALL))))
+            return True
+        if fault == "lost":
+            return False
         if fault is not None:
             return self._spoil(fault, client, head, server.recv(size, socket.MSG_WAITALL))
         client.sendall(head)
@@ -126,6 +159,13 @@ def _head(connection):
         if not seen:
             raise ConnectionError
     return connection.recv(end + 4)
+
+
+def _body(client, head):
+    if "expect: 100-continue" in head:
+        client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+    length = re.search(r"\ncontent-length: (\d+)", head)
+    return client.recv(int(length[1]), socket.MSG_WAITALL) if length and int(length[1]) else b""
 
 
 def _pass_on(source, sink, size):

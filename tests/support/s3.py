@@ -35,6 +35,7 @@ def isolate():
     for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "FSSPEC_S3_ENDPOINT_URL"):
         os.environ.pop(name, None)
     os.environ.update(ISOLATION)
+    os.environ["TARLAKE_RETRY_SECONDS"] = "0"  # a fault that lasts gets a few tries, not minutes
 
 
 @dataclass(frozen=True)
