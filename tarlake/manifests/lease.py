@@ -1,14 +1,15 @@
 """The file that marks a write as running, so that its uncommitted files are not taken for orphans."""
 
-import threading
+import secrets
 import time
 from contextlib import suppress
 
 import msgspec
 
 from tarlake.errors import MissingFileError, StorageError
-from tarlake.storage.outputs import create_file, warn_not_atomic, write_file
+from tarlake.storage.outputs import check_creation, write_file
 from tarlake.storage.store import Store
+from tarlake.storage.watch import Cancelled, Watch
 from tarlake.workers import Worker
 
 FOLDER = "_writes"
@@ -38,20 +39,19 @@ class Lease:
     """Renewed in the background from `take` until `release` or `let_expire`."""
 
     def __init__(self, store: Store, write_id: str) -> None:
-        self._store, self._id, self._path = store, write_id, f"{FOLDER}/{write_id}"
+        self._store = store
+        self._id = write_id
+        self._path = f"{FOLDER}/{write_id}"
         self._renewed = time.time()
         self._lapsed = False
-        self._released = threading.Event()
         self._worker: Worker | None = None
 
     def take(self) -> None:
-        write_file(self._store, self._path, self._content(), durable=False)  # a power cut ends the write too
-        # Some S3 look-alikes ignore If-None-Match. A file known to exist shows whether this one does.
-        if not self._store.is_local:
-            with suppress(StorageError):
-                if create_file(self._store, self._path, self._content()):
-                    warn_not_atomic(self._store)
-        self._worker = Worker("lease", self._keep_fresh, self._released.set)
+        """Refuses a store on which the write could not commit safely."""
+        spare = f"{FOLDER}/{secrets.token_hex(8)}"  # named like a lease, so that `gc` would remove it
+        check_creation(self._store, self._path, self._content(), spare)
+        watch = Watch()
+        self._worker = Worker("lease", lambda: self._keep_fresh(watch), watch.cancel)
 
     def has_lapsed(self) -> bool:
         """Whether there was a moment when this write's files could have been collected."""
@@ -60,10 +60,7 @@ class Lease:
         return self._lapsed
 
     def renew(self) -> None:
-        now = time.time()
-        write_file(self._store, self._path, self._content())
-        self.has_lapsed()
-        self._renewed = now
+        self._renew(self._store)
 
     def let_expire(self) -> None:
         if self._worker is not None:
@@ -77,7 +74,15 @@ class Lease:
     def _content(self) -> bytes:
         return msgspec.json.encode({"id": self._id, "expires": int(time.time()) + LIFETIME_SECONDS})
 
-    def _keep_fresh(self) -> None:
-        while not self._released.wait(_RENEWAL_SECONDS):
-            with suppress(StorageError):  # `has_lapsed` notices if it fails for long
-                self.renew()
+    def _renew(self, store: Store) -> None:
+        now = time.time()
+        write_file(store, self._path, self._content())
+        self.has_lapsed()
+        self._renewed = now
+
+    def _keep_fresh(self, watch: Watch) -> None:
+        with suppress(Cancelled):
+            while True:
+                watch.sleep(_RENEWAL_SECONDS)
+                with suppress(StorageError):  # `has_lapsed` notices if it fails for long
+                    self._renew(self._store.watched(watch))

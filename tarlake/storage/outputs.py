@@ -1,22 +1,24 @@
 """Making files: streamed and durable ones, and ones that appear only if their name is free."""
 
-import errno
-import logging
 import os
+import threading
 import uuid
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
-from typing import Any, BinaryIO
+from typing import Any
 
+from tarlake.errors import StorageError
+from tarlake.storage import disk, uploads
 from tarlake.storage.failures import explained, http_status
 from tarlake.storage.store import Store
 
-log = logging.getLogger("tarlake")
-
-_UPLOAD_PART_BYTES = 32 << 20
 _SINGLE_PUT_BYTES = 1 << 30  # a multipart upload is not a dependable conditional write
-_FOLDER_RETRIES = 3
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+# Here the server decides whether a name is free. Elsewhere fsspec first looks and then writes.
+_CONDITIONAL_PROTOCOLS = ("s3", "gs", "abfs", "abfss", "az")
+_NO_DISK_STEP = "its file system has neither hard links nor a rename that spares an existing file"
+
+_memory_lock = threading.Lock()
 
 
 class Output:
@@ -29,11 +31,13 @@ class Output:
         self._file: Any
         with explained("write", self._url):
             if self._local:
-                self._file = _open_local(self._url, durable)
+                self._file = disk.open_new(self._url, durable)
+            elif store.protocol == "s3":
+                self._file = uploads.Upload(store, path)
             else:
                 filesystem, name = store.resolve(path)
                 _make_remote_folder(store, filesystem, name)
-                self._file = filesystem.open(name, "wb", block_size=_UPLOAD_PART_BYTES)
+                self._file = filesystem.open(name, "wb", block_size=uploads.PART_BYTES)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         with explained("write", self._url):
@@ -53,7 +57,9 @@ class Output:
     def abandon(self) -> None:
         """Give up without publishing more. What was written locally stays, for the caller to remove."""
         with suppress(Exception):
-            if hasattr(self._file, "discard") and not self._local:
+            if isinstance(self._file, uploads.Upload):
+                self._file.discard()
+            elif hasattr(self._file, "discard") and not self._local:
                 # Marked closed first, as closing an fsspec file would upload it.
                 self._file.closed = True
                 self._file.discard()
@@ -63,13 +69,8 @@ class Output:
 
 def write_file(store: Store, path: str, data: bytes, durable: bool = True) -> None:
     """Write a whole file, replacing any of that name. Unless `durable`, a power cut may undo it."""
-    if not store.is_local:
-
-        def put(filesystem: Any, name: str) -> None:
-            _make_remote_folder(store, filesystem, name)
-            filesystem.pipe_file(name, data)
-
-        store.request("write", path, put)
+    if not store.is_local and (store.protocol != "s3" or len(data) < uploads.PART_BYTES):
+        store.request("write", path, partial(_put, store, data))
         return
     output = Output(store, path, durable)
     try:
@@ -86,94 +87,114 @@ def create_file(store: Store, path: str, data: bytes) -> bool:
     After a `StorageError` the file may or may not exist.
     """
     with explained("write", store.url_of(path)):
-        try:
-            if store.is_local:
-                _link_new_file(store, path, data)
-            else:
-                filesystem, name = store.resolve(path)
-                _make_remote_folder(store, filesystem, name)
-                options = {"chunksize": _SINGLE_PUT_BYTES} if store.protocol == "s3" else {}
-                filesystem.pipe_file(name, data, mode="create", **options)
-        except OSError as error:
-            if isinstance(error, FileExistsError) or http_status(error) == HTTPStatus.PRECONDITION_FAILED:
+        if store.is_local:
+            return _create_local(store, path, data)
+        if store.protocol == "memory":
+            with _memory_lock:
+                return _create_remote(store, data, *store.resolve(path))
+        if store.is_only_writer:
+            if store.exists(path):
                 return False
-            raise
-    return True
+            _put(store, data, *store.resolve(path))
+            return True
+        return _create_remote(store, data, *store.resolve(path))
+
+
+def check_creation(store: Store, path: str, data: bytes, spare: str) -> None:
+    """Write a file, and refuse a store on which `create_file` could let two writers win.
+
+    `spare` is a free name beside `path`, which a kill may leave behind with the same content.
+    """
+    if store.is_only_writer or store.protocol == "memory":
+        write_file(store, path, data, durable=False)
+    elif store.is_local:
+        _check_disk(store, path, data, spare)
+    elif store.protocol in _CONDITIONAL_PROTOCOLS:
+        _check_server(store, path, data)
+    else:
+        raise _refusal(store, f"fsspec has no such step for {store.protocol}://")
 
 
 def sync_folder(store: Store, path: str) -> None:
     """Make the names in a local folder survive a power cut."""
     if store.is_local:
         with explained("write", store.url_of(path)):
-            _sync_folder(store.url_of(path))
+            disk.sync_folder(store.url_of(path))
 
 
-def _link_new_file(store: Store, path: str, data: bytes) -> None:
-    folder, name = os.path.split(store.url_of(path))
-    draft, final = f"{folder}/.{name}.{uuid.uuid4().hex}.tmp", f"{folder}/{name}"
-    try:
-        write_file(store, draft, data)
+def _check_disk(store: Store, path: str, data: bytes, spare: str) -> None:
+    with explained("write", store.url_of(path)):
         try:
-            os.link(draft, final)
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINKS:
-                raise
-            warn_not_atomic(store)
-            if os.path.exists(final):
-                raise FileExistsError(final) from None
-            os.rename(draft, final)
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
-    _sync_folder(folder)
+            write_file(store, spare, data, durable=False)
+            if not disk.name_once(store.url_of(spare), store.url_of(path)):
+                raise _refusal(store, _NO_DISK_STEP)
+        except FileExistsError:
+            os.replace(store.url_of(spare), store.url_of(path))
+        finally:
+            with suppress(OSError):
+                os.unlink(store.url_of(spare))
 
 
-def warn_not_atomic(store: Store) -> None:
-    log.warning(
-        "The store of %s cannot create a file atomically, so writers that commit at the same moment "
-        "can lose each other's records. Run one writer at a time there.",
-        store,
+def _check_server(store: Store, path: str, data: bytes) -> None:
+    """Creating a file that is known to exist shows what the server makes of the condition."""
+    write_file(store, path, data)
+    try:
+        is_ignored = store.request("write", path, partial(_create_remote, store, data))
+    except StorageError as error:
+        if http_status(error) == HTTPStatus.NOT_IMPLEMENTED:
+            raise _refusal(store, "it answers If-None-Match with 501 Not Implemented") from error
+        raise
+    if is_ignored:
+        raise _refusal(store, "it ignores If-None-Match")
+
+
+def _refusal(store: Store, reason: str) -> StorageError:
+    return StorageError(
+        f"The store of {store} cannot create a file in one atomic step: {reason}. So two writes at once "
+        "could lose each other's records. If only one runs at a time, state that with the storage option "
+        "only_writer=true. Otherwise write to another store. Nothing was committed."
     )
 
 
-def _open_local(path: str, durable: bool) -> BinaryIO:
-    def attempt() -> BinaryIO:
-        _make_folder(os.path.dirname(path), durable)
-        return open(path, "wb")
+def _create_local(store: Store, path: str, data: bytes) -> bool:
+    final = store.url_of(path)
+    folder, name = os.path.split(final)
+    draft = f"{folder}/.{name}.{uuid.uuid4().hex}.tmp"
+    try:
+        write_file(store, draft, data)
+        if not disk.name_once(draft, final):
+            if not store.is_only_writer:
+                raise _refusal(store, _NO_DISK_STEP)
+            if os.path.exists(final):
+                return False
+            os.rename(draft, final)
+    except FileExistsError:
+        return False
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+    disk.sync_folder(folder)
+    return True
 
-    # A writer that gives up removes the empty folders of a new dataset, perhaps between these two steps.
-    for _ in range(_FOLDER_RETRIES):
-        with suppress(FileNotFoundError):
-            return attempt()
-    return attempt()
+
+def _create_remote(store: Store, data: bytes, filesystem: Any, name: str) -> bool:
+    try:
+        _put(store, data, filesystem, name, mode="create")
+    except OSError as error:
+        if isinstance(error, FileExistsError) or http_status(error) == HTTPStatus.PRECONDITION_FAILED:
+            return False
+        raise
+    return True
 
 
-def _make_folder(folder: str, durable: bool = True) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        if not os.path.lexists(parent):
-            _make_folder(parent)
-        with suppress(FileExistsError):
-            os.mkdir(folder)
-        if durable:
-            _sync_folder(parent)
+def _put(store: Store, data: bytes, filesystem: Any, name: str, **options: Any) -> None:
+    _make_remote_folder(store, filesystem, name)
+    if store.protocol == "s3":
+        options["chunksize"] = _SINGLE_PUT_BYTES
+    filesystem.pipe_file(name, data, **options)
 
 
 def _make_remote_folder(store: Store, filesystem: Any, name: str) -> None:
     # Object stores have no folders, and there `makedirs` would create a mistyped bucket.
     if not filesystem.async_impl and store.protocol != "memory":
         filesystem.makedirs(name.rpartition("/")[0], exist_ok=True)
-
-
-def _sync_folder(folder: str) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except PermissionError:  # a folder that may be written but not listed
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems have no such call
-            raise
-    finally:
-        os.close(descriptor)

@@ -7,7 +7,9 @@ import pytest
 
 from tarlake import StorageError, Writer
 from tarlake.manifests import lease
+from tarlake.storage.store import Store
 from tests.support import stored
+from tests.support.proxy import s3_error
 
 
 @pytest.fixture
@@ -70,9 +72,15 @@ def test_a_write_whose_file_was_collected_after_a_lapse_commits_nothing(url, clo
     assert stored.files(url) == []
 
 
-def test_a_store_that_ignores_conditional_writes_is_warned_of(bucket, monkeypatch, caplog):
-    started(f"{bucket}/honest").close()
-    assert caplog.text == ""
-    monkeypatch.setattr(lease, "create_file", lambda *args: True)
-    started(f"{bucket}/lax").close()
-    assert "one writer at a time" in caplog.text
+@pytest.mark.timeout(60)
+def test_a_renewal_that_waits_for_a_busy_store_does_not_hold_up_the_end_of_a_lease(
+    bucket, proxy, monkeypatch
+):
+    monkeypatch.setattr(lease, "_RENEWAL_SECONDS", 0.01)
+    held = lease.Lease(Store.at(f"{bucket}/data", proxy.options | {"retry_seconds": 1000}), "0" * 16)
+    held.take()
+    proxy.intercept = lambda request: s3_error(503, "SlowDown")
+    while not proxy.intercepted:
+        time.sleep(0.01)
+    held.let_expire()
+    assert "tarlake-lease" not in [thread.name for thread in threading.enumerate()]

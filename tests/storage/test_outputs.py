@@ -1,4 +1,3 @@
-import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,16 +24,6 @@ def test_of_many_that_create_one_file_at_once_exactly_one_wins(request, tmp_path
         won = list(pool.map(lambda data: outputs.create_file(Store.at(url), "new/file", data), contents))
     assert won.count(True) == 1
     assert stored.snapshot(url) == {"new/file": contents[won.index(True)]}
-
-
-def test_a_disk_without_hard_links_works_and_says_that_it_is_not_atomic(tmp_path, monkeypatch, caplog):
-    def link(source, target):
-        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
-
-    monkeypatch.setattr(os, "link", link)
-    assert [outputs.create_file(Store.at(tmp_path), "a", data) for data in (b"1", b"2")] == [True, False]
-    assert stored.snapshot(tmp_path) == {"a": b"1"}
-    assert "cannot create a file atomically" in caplog.text
 
 
 def test_a_local_output_holds_back_nothing_that_a_forked_child_could_flush(tmp_path):
