@@ -66,11 +66,11 @@ def _describe(root: Store, path: str) -> dict[str, Any]:
     """Empty for a folder that has no version yet."""
     store = Store(root.url_of(path), root.options)
     try:
-        if not (number := versions.latest(store)):
-            return {}
-        manifest = versions.read(store, number)
+        manifest = versions.read_latest(store)
     except TarlakeError as error:
         return _failure(root, path, error)
+    if manifest is None:
+        return {}
     return {
         "url": str(store),
         **totals(manifest),

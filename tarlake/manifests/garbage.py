@@ -1,14 +1,17 @@
 """Finds and removes the files that no version needs.
 
 Only a listing of the dataset's own folders can name a file for removal. A manifest can only spare one.
+A listing may lack a name, so the leases and manifests that spare files are each asked for by name.
 """
 
 import os
 import posixpath
 import re
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 
 from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
 from tarlake.manifests import lease, versions
@@ -30,11 +33,15 @@ _DRAFT = re.compile(r"\.\d{8}\.json\.[0-9a-f]{32}\.tmp")
 
 @dataclass(frozen=True)
 class Garbage:
-    """The `versions` to expire, the size of each file to remove, and the ids of the writes in progress."""
+    """The `versions` to expire, the size of each file to remove, and the ids of the writes in progress.
+
+    `latest` is the last version that was looked at.
+    """
 
     versions: list[int]
     files: dict[str, int]
     running: list[str]
+    latest: int
 
 
 def owner(path: str) -> str | None:
@@ -54,30 +61,25 @@ def find(store: Store, keep: int | None = None) -> Garbage:
     # Files, then leases, then manifests: a write that commits meanwhile is seen as one or the other.
     files = {path: size for folder in _OURS for path, size in _listed(store, folder).items() if owner(path)}
     leases = {owner(path) for path in files if path.startswith(lease.FOLDER)}
-    running = _running(store)
-    numbers = versions.numbers(store)
-    if not numbers:
+    running = _running(store, map(owner, files))
+    latest = versions.latest(store)
+    if not latest:
         if not leases:
             versions.load(store)
         # A first write was killed, or the manifests are yet to be copied here: only a lease tells which.
         files = {path: size for path, size in files.items() if owner(path) in leases}
-    expiring, needed = _sort_versions(store, numbers, keep, running)
-    unused = {
-        path: size
-        for path, size in files.items()
-        if owner(path) not in running
-        and posixpath.basename(path) not in needed
-        # A running append may have taken over an asset of the version that it started from.
-        and not (running and path.startswith("_assets/"))
-    }
-    return Garbage(expiring, unused | _old_drafts(store), sorted(running))
+    expiring, needed = _sort_versions(store, range(1, latest + 1), keep, running)
+    return Garbage(expiring, _unused(files, needed, running) | _old_drafts(store), sorted(running), latest)
 
 
 def remove(store: Store, garbage: Garbage) -> Garbage:
     """Expire the versions and then remove the files, so that it may stop anywhere. Gives what was done."""
     each(lambda version: versions.expire(store, version), garbage.versions, store.threads)
-    running = _running(store)  # a killed write may have been taken up again since
-    files = {path: size for path, size in garbage.files.items() if owner(path) not in running}
+    # Since the search, a killed write may have been taken up again, and even have committed.
+    running = _running(store, [*map(owner, garbage.files), *garbage.running])
+    latest = versions.last_after(store, garbage.latest)
+    _, needed = _sort_versions(store, range(garbage.latest + 1, latest + 1), None, running)
+    files = _unused(garbage.files, needed, running)
 
     def remove_file(path: str) -> None:
         with suppress(MissingFileError):
@@ -85,11 +87,22 @@ def remove(store: Store, garbage: Garbage) -> Garbage:
 
     for folder in (*_OURS, versions.FOLDER):
         each(remove_file, [path for path in files if path.startswith(f"{folder}/")], store.threads)
-    return Garbage(garbage.versions, files, sorted(running))
+    return Garbage(garbage.versions, files, sorted(running), latest)
+
+
+def _unused(files: dict[str, int], needed: set[str], running: set[str]) -> dict[str, int]:
+    return {
+        path: size
+        for path, size in files.items()
+        if owner(path) not in running
+        and posixpath.basename(path) not in needed
+        # A running append may have taken over an asset of the version that it started from.
+        and not (running and path.startswith("_assets/"))
+    }
 
 
 def _sort_versions(
-    store: Store, numbers: list[int], keep: int | None, running: set[str]
+    store: Store, numbers: range, keep: int | None, running: set[str]
 ) -> tuple[list[int], set[str]]:
     """The versions to expire, and the names of the files to spare."""
     expiring: list[int] = []
@@ -99,6 +112,10 @@ def _sort_versions(
         is_old = keep is not None and kept >= keep
         try:
             manifest = versions.read(store, number)
+        except MissingFileError:
+            if number == numbers[-1]:
+                raise
+            continue  # the user has removed an old manifest
         except versions.ExpiredError:
             if number == numbers[-1]:
                 raise StorageError(
@@ -128,8 +145,12 @@ def _adopted_names(manifest: Manifest) -> set[str]:
     return {posixpath.basename(shard.path) for shard in manifest.shards if shard.adopted}
 
 
-def _running(store: Store) -> set[str]:
+def _running(store: Store, suspects: Iterable[str | None]) -> set[str]:
+    """The writes with a fresh lease, among those that are listed and these."""
     ids = [name for name in store.sizes_in(lease.FOLDER) if _OURS[lease.FOLDER].fullmatch(name)]
+    unlisted = list(set(filter(None, suspects)) - set(ids))
+    found = each(lambda write_id: store.exists(f"{lease.FOLDER}/{write_id}"), unlisted, store.threads)
+    ids += compress(unlisted, found)
     return {write_id for write_id in ids if lease.is_fresh(store, write_id)}
 
 

@@ -4,18 +4,19 @@ import os
 import re
 import uuid
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 import msgspec
 
-from tarlake.errors import DamageError, InputError, MissingFileError, whole_number
+from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
 from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
 from tarlake.manifests.schema import CODECS
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import format_size
-from tarlake.storage.failures import explained
+from tarlake.storage.failures import explained, http_status
 from tarlake.storage.outputs import sync_folder, write_file
 from tarlake.storage.store import Store
 
@@ -52,18 +53,41 @@ def encode(content: Manifest | dict[str, Any]) -> bytes:
 
 def latest(store: Store) -> int:
     """The highest version number in use, or 0 where there is no dataset."""
-    if store.protocol == "http":
-        return _probe(store)
-    if store.is_local and os.path.isfile(store.url):
-        raise InputError(f"{store} is a file, but a dataset is a folder. Check the path.")
     return max(numbers(store), default=0)
 
 
 def numbers(store: Store) -> list[int]:
-    """The versions that have a file, expired ones included, in ascending order."""
-    if store.protocol == "http":
-        return list(range(1, _probe(store) + 1))
-    return sorted(int(match[1]) for match in map(_NAME.fullmatch, store.sizes_in(FOLDER)) if match)
+    """The versions that have a file, expired ones included, in ascending order.
+
+    A listing may lag, lack a name or be forbidden, so it only says where to start asking for the files.
+    """
+    if store.is_local and os.path.isfile(store.url):
+        raise InputError(f"{store} is a file, but a dataset is a folder. Check the path.")
+    names: Iterable[str] = ()
+    if store.protocol != "http":
+        try:
+            names = store.sizes_in(FOLDER)
+        except StorageError as error:
+            if http_status(error) != HTTPStatus.FORBIDDEN or not store.exists(path_of(1)):
+                raise
+    listed = sorted(int(match[1]) for match in map(_NAME.fullmatch, names) if match)
+    known = max(listed, default=0)
+    return listed + list(range(known + 1, last_after(store, known) + 1))
+
+
+def last_after(store: Store, known: int) -> int:
+    """The latest version, from one that exists or 0. Numbers have no gaps, so search for a free one."""
+
+    def is_free(version: int) -> bool:
+        return not store.exists(path_of(version))
+
+    step = 1
+    while not is_free(known + step):
+        known += step
+        step *= 2
+        if known >= 10**8:
+            raise InputError(f"The server of {store} answers for files that cannot exist. Check the URL.")
+    return known + bisect_left(range(known + 1, known + step), True, key=is_free)
 
 
 def expire(store: Store, version: int) -> None:
@@ -81,18 +105,45 @@ def expire(store: Store, version: int) -> None:
 
 def load(store: Store, version: int | None = None) -> Manifest:
     """The manifest of a version, by default the latest."""
-    number = latest(store) if version is None else whole_number("version", version, 1)
-    try:
-        if number:
+    if version is None:
+        if (manifest := read_latest(store)) is not None:
+            return manifest
+    else:
+        number = whole_number("version", version, 1)
+        try:
             return read(store, number)
-    except MissingFileError:
-        if newest := latest(store):
-            raise InputError(f"{store} has no version {number}. The latest is {newest}.") from None
+        except StorageError as error:
+            is_missing = isinstance(error, MissingFileError)
+            if not is_missing and http_status(error) != HTTPStatus.FORBIDDEN:
+                raise
+            newest = latest(store)
+            if not is_missing and number <= newest:
+                raise
+            if newest:
+                raise InputError(f"{store} has no version {number}. The latest is {newest}.") from None
+    if store.protocol == "http":
+        with suppress(MissingFileError):
+            store.size(path_of(1))  # raises if the dataset may only be closed to us
     store.check_bucket()
     raise InputError(
         f"There is no dataset at {store}: it has no {FOLDER}/. Check the path, or make one with "
         "`tarlake write` or `tarlake.Writer`."
     )
+
+
+def read_latest(store: Store, least: int = 0) -> Manifest | None:
+    """The latest version, which is known to be `least` or later. None where there is no dataset."""
+    number = max(latest(store), least)
+    while number:
+        try:
+            return read(store, number)
+        except (ExpiredError, MissingFileError):
+            # A writer and then `gc` have been here since, or the listing had a wrong name.
+            tried = number
+            number = max(latest(store), least)
+            if number == tried:
+                raise
+    return None
 
 
 def read(store: Store, version: int) -> Manifest:
@@ -166,24 +217,6 @@ def altered(store: Store, path: str) -> DamageError:
     return DamageError(
         f"{store.name_of(path)} is damaged: its checksum does not match. {restore_advice(store)}"
     )
-
-
-def _probe(store: Store) -> int:
-    """Plain HTTP cannot list. Version numbers have no gaps, so search for the first that is free."""
-
-    def exists(version: int) -> bool:
-        try:
-            store.read_range(path_of(version), 0, 1)
-        except MissingFileError:
-            return False
-        return True
-
-    low, high = 0, 1
-    while exists(high):
-        low, high = high, 2 * high
-        if low >= 10**8:
-            raise InputError(f"The server of {store} answers for files that cannot exist. Check the URL.")
-    return low + bisect_left(range(low + 1, high), True, key=lambda version: not exists(version))
 
 
 def _damaged(store: Store, version: int, reason: str) -> DamageError:
