@@ -23,8 +23,8 @@ _ID = "([0-9a-f]{16})"
 # In the order of removal: a journal must not outlive the files that it lists.
 _OURS = {
     "_parts": re.compile(rf"{_ID}-.*\.json"),
-    "shards": re.compile(rf"{_ID}(-\d+)*-\d{{6,}}\.tar", re.ASCII),
-    "_index": re.compile(rf"{_ID}(-\d+)*-\d{{6,}}\.parquet", re.ASCII),
+    "shards": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.tar", re.ASCII),
+    "_index": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.parquet", re.ASCII),
     "_assets": re.compile(rf"{_ID}-[\w.-]+", re.ASCII),
     lease.FOLDER: re.compile(_ID),
 }

@@ -60,6 +60,17 @@ def test_orphans_go_only_with_yes_and_once_their_lease_has_expired(url):
     assert stored.snapshot(url) == clean
 
 
+def test_the_files_of_a_converter_go_with_their_version(tmp_path, monkeypatch):
+    monkeypatch.setattr("secrets.token_hex", lambda size: "ab" * size)  # its names then hold letters
+    (tmp_path / "a.txt").write_text("a")
+    run("write", "files", tmp_path / "a.txt", url := tmp_path / "data", "--workers", 1)
+    monkeypatch.undo()
+    (shard,) = stored.manifest(url)["shards"]
+    write_keys(url, "b", "overwrite")
+    gone = [one["url"] for one in gc(url, "--keep", 1, "--yes")["files"]]
+    assert gone == [f"{url}/{shard['path']}", f"{url}/{shard['index']['path']}"]
+
+
 def test_keep_expires_old_versions_and_their_numbers_are_not_used_again(url):
     for keys, mode in (("a", "create"), ("b", "overwrite"), ("c", "append"), ("d", "append")):
         write_keys(url, keys, mode)
