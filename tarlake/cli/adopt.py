@@ -31,6 +31,10 @@ def adopt(
     workers: options.Workers = None,
     ray: options.Ray = None,
     storage_option: options.StorageOptions = None,
+    accept_cut: Annotated[
+        bool,
+        typer.Option("--accept-cut", help="Take the whole records of a tar that does not end as it should."),
+    ] = False,
 ) -> None:
     """Make a dataset of existing WebDataset shards, which stay where they are."""
     from tarlake.storage.store import Store
@@ -38,7 +42,7 @@ def adopt(
 
     store = Store.at(dataset, options.storage_options(storage_option))
     with committing("Adopting") as show:
-        manifest, notes = adopt_shards(
+        adoption = adopt_shards(
             shards,
             dataset,
             meta=meta or (),
@@ -48,7 +52,8 @@ def adopt(
             ray=ray,
             storage_options=store.options,
             progress=show,
+            accept_cut=accept_cut,
         )
-    report("Adopted {} into", store, manifest)
-    for note in notes:
+    report("Adopted {} into", store, adoption.manifest, adoption.is_new)
+    for note in adoption.notes:
         say(f"Note: {note}")

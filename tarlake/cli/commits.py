@@ -21,12 +21,13 @@ def committing(title: str) -> Iterator[Callable[[int, int], None]]:
         raise
 
 
-def report(deed: str, store: object, manifest: Manifest) -> None:
+def report(deed: str, store: object, manifest: Manifest, is_new: bool) -> None:
+    added = counted(manifest.commit.records if is_new else 0, "record")
     rows = f", {counted(manifest.rows, 'row')}" if manifest.rows else ""
-    say(f"{deed.format(counted(manifest.commit.records, 'record'))} {store}.")
+    say(f"{deed.format(added)} {store}.")
     say(
         f"Version {manifest.version} has {counted(manifest.records, 'record')}{rows}: "
         f"{format_size(manifest.size)} in {counted(len(manifest.shards), 'shard')}."
     )
-    if manifest.commit.skipped:
+    if is_new and manifest.commit.skipped:
         say(f"Skipped: {reasons(manifest.commit.skipped)}.")

@@ -31,6 +31,7 @@ Workers = Annotated[
 Ray = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
 ]
+Repeat = Annotated[bool, typer.Option("--repeat", help="Append sources that the dataset has, once more.")]
 Version = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the latest version.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 StorageOptions = Annotated[

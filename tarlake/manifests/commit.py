@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 
 from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
 from tarlake.manifests import versions
-from tarlake.manifests.model import Commit, File, Manifest, Mode, Sequence, Shard, Statistics
+from tarlake.manifests.model import Commit, File, Manifest, Mode, Receipt, Sequence, Shard, Statistics
 from tarlake.manifests.schema import Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.release import RELEASE
@@ -35,25 +36,31 @@ class Change:
     skipped: Counter[str] = field(default_factory=Counter)
     first_sequence: Sequence | None = None
     last_sequence: Sequence | None = None
+    receipts: tuple[Receipt, ...] = ()
 
 
 def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
     """The version that a write in this mode would follow. `taken` exists, even if a listing lags behind."""
-    version = max(versions.latest(store), taken)
-    if version and mode == "create":
+    if mode != "create":
+        return versions.read_latest(store, taken)
+    if version := max(versions.latest(store), taken):
         raise InputError(
             f"A dataset already exists at {store} (version {version}). Use the mode 'append' to add to it "
             "or 'overwrite' to replace it (--mode on the command line), or choose another place."
         )
-    return versions.read(store, version) if version else None
+    return None
 
 
-def commit(store: Store, change: Change) -> Manifest:
-    """Make `change` the next version. After any error but `CommitUnknownError`, nothing was committed."""
+def commit(store: Store, change: Change, follow: Callable[[Manifest | None], Manifest]) -> Manifest:
+    """Make `change` the next version. After any error but `CommitUnknownError`, nothing was committed.
+
+    `follow` gives the manifest that is to follow the latest, or the latest itself if that has the change.
+    """
     taken = 0
     while True:  # each further turn means that another writer has committed
-        manifest = apply(change, current(store, change.mode, taken))
-        if _publish(store, manifest):
+        latest = current(store, change.mode, taken)
+        manifest = follow(latest)
+        if manifest is latest or _publish(store, manifest):
             return manifest
         taken = manifest.version
 
@@ -70,6 +77,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
     assets = change.assets
     stats = {name: moments.stored() for name, moments in change.moments.items()}
     last_sequence = change.last_sequence
+    receipts: tuple[Receipt, ...] | None = change.receipts
 
     if latest is not None and change.mode == "append":
         schema = latest.schema.followed_by(schema) if shards else latest.schema
@@ -85,9 +93,19 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
         shards = latest.shards + shards
         assets = assets | latest.assets
         stats = latest.stats | stats
+        receipts = None if latest.receipts is None else latest.receipts + change.receipts
         skipped = dict(Counter(latest.skipped) + Counter(skipped))
     return Manifest(
-        version, entry, schema.fields, schema.metadata, stats, assets, skipped, last_sequence, shards
+        version,
+        entry,
+        schema.fields,
+        schema.metadata,
+        stats,
+        assets,
+        skipped,
+        last_sequence,
+        shards,
+        receipts,
     )
 
 

@@ -66,6 +66,15 @@ class Commit(msgspec.Struct, frozen=True):
     provenance: dict[str, Any]
 
 
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The `count` sources of one write, in `table` or, if they are many, in `file`."""
+
+    terms: dict[str, Any]
+    count: Count
+    table: bytes = b""
+    file: File | None = None
+
+
 class Manifest(msgspec.Struct, frozen=True):
     version: int
     commit: Commit
@@ -76,10 +85,17 @@ class Manifest(msgspec.Struct, frozen=True):
     skipped: dict[str, int]
     last_sequence: Sequence | None
     shards: tuple[Shard, ...]
+    receipts: tuple[Receipt, ...] | None = None  # release 1 kept none
 
     @property
     def schema(self) -> Schema:
         return Schema(self.fields, self.metadata)
+
+    @property
+    def side_files(self) -> list[File]:
+        """The files that it needs besides its shards and their indexes."""
+        tables = [receipt.file for receipt in self.receipts or () if receipt.file is not None]
+        return [*self.assets.values(), *tables]
 
     @property
     def records(self) -> int:

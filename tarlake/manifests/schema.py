@@ -80,6 +80,15 @@ def format_shape(shape: tuple[int | None, ...]) -> str:
     return "[" + ", ".join("*" if size is None else str(size) for size in shape) + "]"
 
 
+def filled_in(entry: Field, other: Field) -> Field:
+    """A field of empty lists alone, which tell nothing, takes the dtype and the further axes of the other."""
+    if entry.shape != (0,) or not other.shape:
+        return entry
+    # A compressed array is read through its own header, so it cannot gain axes.
+    axes = () if entry.extension.endswith(".gz") else other.shape[1:]
+    return msgspec.structs.replace(entry, dtype=other.dtype, shape=(0, *axes))
+
+
 def _merge_field(name: str, old: Field | None, new: Field | None) -> Field:
     if old is None or new is None:
         either = old or new
@@ -90,6 +99,8 @@ def _merge_field(name: str, old: Field | None, new: Field | None) -> Field:
     if old.timed != new.timed:
         was = "timed" if old.timed else "not timed"
         raise InputError(f"The field {name!r} is {was} in earlier records. Keep it so, or use a new name.")
+    new = filled_in(new, old)
+    old = filled_in(old, new)
     if old.dtype != new.dtype or old.codec != new.codec:
         raise InputError(
             f"The field {name!r} is {new.dtype or new.codec}, but {old.dtype or old.codec} in earlier "

@@ -48,10 +48,10 @@ def verify(
     A `quick` check takes a shard's size for its content, so it reads no tar.
     """
     problems = []
-    for asset in manifest.assets.values():
-        if kind := _check_file(store, asset):
-            problems.append(Problem(kind, store.name_of(asset.path), []))
-        progress(asset.size)
+    for file in manifest.side_files:
+        if kind := _check_file(store, file):
+            problems.append(Problem(kind, store.name_of(file.path), []))
+        progress(file.size)
     tasks, hashes = list(_tasks(manifest.shards, quick)), []
     workers = 1 if quick and workers is None else workers
     with closing(parallel.run(partial(_check_shards, store, quick), tasks, workers, ray)) as results:
@@ -64,7 +64,7 @@ def verify(
 
 def total_bytes(manifest: Manifest) -> int:
     """What `verify` will report to `progress` in all."""
-    return manifest.size + sum(asset.size for asset in manifest.assets.values())
+    return manifest.size + sum(file.size for file in manifest.side_files)
 
 
 def _tasks(shards: tuple[Shard, ...], quick: bool) -> Iterator[tuple[Shard, ...]]:

@@ -2,6 +2,7 @@
 
 import ast
 import io
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ NUMBERS = frozenset(np.dtype("<" + code) for code in "?bBhHiIqQefdFD")  # these 
 _MAGIC = b"\x93NUMPY\x01\x00"
 _ALIGNMENT = 64
 _DEFINED_ELSEWHERE = 2  # `isbuiltin` of a dtype that another package adds, such as bfloat16
+_NARROW_FLOAT = re.compile("bfloat16|float8")
 _MAX_HEADER_BYTES = 10_000  # `numpy.load` refuses a longer one
 
 
@@ -25,16 +27,27 @@ def as_array(value: Any) -> NDArray[Any]:
     try:
         if isinstance(value, bytes | bytearray | memoryview):
             value = _from_file(io.BytesIO(value))
-        elif hasattr(value, "detach"):
-            value = value.detach().cpu().numpy()
-        array = np.asarray(value, order="C")
+        array = np.asarray(_without_tensors(value), order="C")
     except Exception as error:  # torch, NumPy's header parser and `__array__` each have their own
         raise InputError(f"cannot be made an array ({error}). Pass a NumPy array") from None
     if array.dtype.hasobject or not array.dtype.itemsize:
         raise InputError("holds Python objects, which need pickle. Pass numbers, or store it as '.json'")
     if array.dtype.isbuiltin == _DEFINED_ELSEWHERE:
+        if _NARROW_FLOAT.search(array.dtype.name):
+            return array.astype(np.float32)
         raise InputError(f"is {array.dtype}, which an '.npy' cannot name. Convert it, or view it as integers")
     return array.astype(array.dtype.newbyteorder("<"), copy=False)
+
+
+def _without_tensors(value: Any) -> Any:
+    """A float that NumPy lacks, such as bfloat16, becomes float32, which holds each of its values."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return [_without_tensors(item) for item in value]
+    if not hasattr(value, "detach"):
+        return value
+    if _NARROW_FLOAT.search(str(value.dtype)):
+        value = value.float()
+    return value.detach().cpu().numpy()
 
 
 def _from_file(file: io.BytesIO) -> NDArray[Any]:

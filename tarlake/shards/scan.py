@@ -31,27 +31,37 @@ class Member(NamedTuple):
 class Scanner:
     """Gives the regular files of a tar that comes in blocks. Whoever takes one may `read` its payload.
 
+    It reads on past an end marker if another tar follows, as after `cat`.
+
     Attributes:
         position: The bytes read so far.
-        skipped: Counts of `link`, `special_file`, and `trailing_data` after the tar's end.
-        is_closed: Whether the tar had its end marker.
+        skipped: Counts of `link` and `special_file`.
+        tars: How many have begun.
+        is_closed: Whether the last of them had its end marker.
+        stray: Where data starts that follows an end marker and is no tar, if there is any.
     """
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self.position = 0
         self.skipped: Counter[str] = Counter()
+        self.tars = 1
         self.is_closed = False
-        self._blocks, self._block, self._at = blocks, b"", 0
+        self.stray: int | None = None
+        self._blocks = blocks
+        self._block = b""
+        self._at = 0
         self._inside = "a header"
 
     def __iter__(self) -> Iterator[Member]:
         extended: dict[bytes, bytes] = {}
         while extended or self._at < len(self._block) or self._next_block():
-            start, self._inside = self.position, "a header"
+            self._inside = "a header"
             header = self.read(BLOCK)
-            if header == _EMPTY and not extended:
-                return self._end()
-            kind, size = header[156], _checked_size(header, start)
+            if header == _EMPTY and not extended and not (header := self._next_tar()):
+                return
+            start = self.position - BLOCK
+            size = _checked_size(header, start)
+            kind = header[156]
             if kind in _PAX or kind == _LONG_NAME:
                 extended |= self._extension(kind, size, start)
                 continue
@@ -78,7 +88,6 @@ class Scanner:
             else:
                 self.skipped["special_file"] += 1
             self._skip_to(stop)
-        return None
 
     def read(self, size: int) -> bytes:
         """Exactly so many bytes."""
@@ -107,12 +116,25 @@ class Scanner:
         self._block, self._at = next(self._blocks, b""), 0
         return bool(self._block)
 
-    def _end(self) -> None:
+    def _next_tar(self) -> bytes:
+        """After an end marker, the first header of another tar. If there is none, the file is read out."""
         self.is_closed = True
+        block = b""
         while self._at < len(self._block) or self._next_block():
-            rest = self.read(len(self._block) - self._at)
-            if rest != bytes(len(rest)):
-                self.skipped["trailing_data"] = 1
+            block += self.read(min(BLOCK - len(block), len(self._block) - self._at))
+            if block == _EMPTY:
+                block = b""
+            elif len(block) == BLOCK:
+                break
+        if len(block) == BLOCK and _has_right_checksum(block):
+            self.is_closed = False
+            self.tars += 1
+            return block
+        if any(block):
+            self.stray = self.position - len(block)
+        while self._at < len(self._block) or self._next_block():
+            self._skip_to(self.position + len(self._block) - self._at)
+        return b""
 
     def _extension(self, kind: int, size: int, start: int) -> dict[bytes, bytes]:
         """What a PAX header or a GNU long name says of the next member. It is never empty."""
@@ -142,10 +164,15 @@ class Scanner:
         return TarFault(f"is cut short: it ends at byte {size:,}, in the middle of {inside}. {_AGAIN}")
 
 
-def _checked_size(header: bytes, start: int) -> int:
-    stored, total = _number(header[148:156]), sum(header) - sum(header[148:156]) + 8 * ord(" ")
+def _has_right_checksum(header: bytes) -> bool:
+    stored = _number(header[148:156])
+    total = sum(header) - sum(header[148:156]) + 8 * ord(" ")
     # Some old tools summed signed bytes.
-    if stored != total and stored != total - 256 * sum(byte > 127 for byte in header):
+    return stored == total or stored == total - 256 * sum(byte > 127 for byte in header)
+
+
+def _checked_size(header: bytes, start: int) -> int:
+    if not _has_right_checksum(header):
         if not start:
             raise TarFault("is not a tar, plain or compressed with gzip, zstd, bzip2 or xz. Check the file.")
         raise _bad(start, "its checksum does not match")

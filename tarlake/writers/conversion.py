@@ -1,5 +1,6 @@
 """What every converter does around its units: find the sources, name the parts, and report progress."""
 
+import logging
 import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -8,14 +9,17 @@ from typing import Any, TypeAlias, TypedDict
 import msgspec
 
 from tarlake import parallel
+from tarlake.errors import InputError
 from tarlake.manifests.model import Mode
 from tarlake.manifests.schema import Schema
 from tarlake.release import RELEASE
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
-from tarlake.workers import each
 from tarlake.writers.inputs.sources import Location, Locations, Source, expand
+from tarlake.writers.ledger import REPEAT, Ledger, Mark, terms_of
+from tarlake.writers.parts.assembly import Assembly
 from tarlake.writers.parts.journal import Journal
+from tarlake.writers.parts.keys import PartKeys
 from tarlake.writers.parts.part import Part, Recipe, grouped
 from tarlake.writers.parts.publication import Publication
 from tarlake.writers.provenance import provenance
@@ -25,6 +29,9 @@ from tarlake.writers.writer import DEFAULT_SHARD_SIZE, field_names, measured_fie
 
 Progress: TypeAlias = Callable[[int, int], None]  # bytes done, and bytes in all
 
+log = logging.getLogger("tarlake")
+
+_ALREADY_WRITTEN = "already_written"
 _SAMPLED_BYTES = 64 << 10
 
 
@@ -37,6 +44,7 @@ class Settings(TypedDict, total=False):
     ray: str | None
     storage_options: Mapping[str, Any] | None
     progress: Progress | None
+    repeat: bool
 
 
 class Conversion:
@@ -58,11 +66,16 @@ class Conversion:
         ray: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
+        repeat: bool = False,
     ) -> None:
         self.shard_size = parse_size("shard_size", shard_size)
         self.workers = parallel.worker_count(workers)
         self.ray = ray
-        self.store, self.base = destination(url, mode, storage_options)
+        self._place = destination(url, mode, storage_options)
+        self.store = self._place.store
+        self.base = self._place.base
+        self._repeat = repeat
+        self._ledger = Ledger(self.store)
         self.sources: list[Source] = []
         self.skipped: Counter[str] = Counter()
         self.mode = mode
@@ -71,12 +84,25 @@ class Conversion:
         self._done = 0
 
     def find(self, locations: Locations, suffixes: Collection[str] | None) -> list[Source]:
-        """The files at these locations, which are added to `sources`. A folder gives those of `suffixes`."""
+        """The `unwritten` files there, which are added to `sources`. A folder gives those of `suffixes`."""
         found, skipped = expand(locations, suffixes, self.store)
+        found = self.unwritten(found)
         self.sources += found
         self.skipped += skipped
         self.total += sum(source.size for source in found)
         return found
+
+    def unwritten(self, sources: list[Source]) -> list[Source]:
+        """Those that the dataset lacks. If it has them all it gives all, and `run` will add nothing."""
+        return [sources[number] for number in self.numbers_to_write(self._ledger.marks(sources))]
+
+    def numbers_to_write(self, marks: list[Mark]) -> list[int]:
+        """As `unwritten`, by their places in the list."""
+        new = [number for number, is_had in enumerate(self._has(marks)) if not is_had]
+        if not new:
+            return list(range(len(marks)))
+        self.skipped[_ALREADY_WRITTEN] += len(marks) - len(new)
+        return new
 
     def run(
         self,
@@ -90,7 +116,7 @@ class Conversion:
         assets: Callable[[list[Any]], Mapping[str, bytes]] = lambda results: {},
         serial: bool = False,
         continue_sequence: bool = False,
-        tag_keys: bool = True,
+        users_parts: list[tuple[Any, Mark]] | None = None,
         depends_on: Callable[[int], str] = lambda number: "",
         is_current: Callable[[Any], bool] = lambda result: True,
     ) -> int:
@@ -106,14 +132,21 @@ class Conversion:
             assets: Called last, with what `convert` returned for each unit. It gives the version's assets.
             serial: Convert in this process, each unit before the next is taken, so `convert` may keep state.
             continue_sequence: As for `Writer`.
-            tag_keys: Whether an append ends its keys with a hash, so that they differ from earlier ones.
+            users_parts: For `tarlake.write`, its parts, which stand for sources. Their keys are checked,
+                where a converter's append ends its keys with a hash.
             depends_on: For a part's number, text that changes with anything else that its records do.
             is_current: Given what `convert` returned in an earlier run, whether its records still hold.
         """
         origin = provenance(converter, options, self.sources)
+        terms = terms_of(origin, is_partial=serial)
+        marks = self._ledger.marks(self.sources) + [mark for _, mark in users_parts or ()]
+        if self._is_written(marks, terms):
+            log.warning("%s has these sources, so nothing was added. %s adds them again.", self.store, REPEAT)
+            self.advance(self.total)
+            return self._place.version
         schema = self.base.schema if self.base else Schema()
         names = frozenset(field_names(timed)), frozenset(measured_fields(stats, self.base))
-        tag = self._tag() if tag_keys and self.mode == "append" else ""
+        tag = self._tag() if users_parts is None and self.mode == "append" else ""
         # A serial write's units depend on those before them, so no later run may keep its parts.
         basis = [RELEASE, origin, self.shard_size, tag, schema, *map(sorted, names)]
         plan = secrets.token_hex(16) if serial else file_hash(msgspec.json.encode([basis, self._stamps()]))
@@ -122,16 +155,23 @@ class Conversion:
             Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
             for number, run in enumerate(runs)
         )
-        transaction = Transaction(self.store, self.base, self.mode, origin)
+        keys = None if users_parts is None else PartKeys(self.store, [part for part, _ in users_parts])
+        transaction = Transaction(self._place, origin)
         change = transaction.change
         change.continues = continue_sequence
-        with Publication(transaction, Journal(self.store, change.id, is_current), self.advance) as write:
+        assembly = Assembly(change, None if self._repeat else self.base, keys)
+        journal = Journal(self.store, change.id, is_current)
+        with Publication(transaction, journal, assembly, self.advance) as write:
+            transaction.add_sources(self._ledger, marks, terms, self._repeat)
             recipe = Recipe(self.store, change.id, self.shard_size, schema, *names, tag, convert)
             write.write(recipe, parts, *((1, None) if serial else (self.workers, self.ray)))
+            self.skipped[_ALREADY_WRITTEN] += assembly.passed_over
             change.skipped.update(self.skipped)
-            if not change.shards:
+            if not change.shards and not assembly.passed_over:
                 raise nothing_written(self.store, change.skipped)
-            for name, data in assets(write.assembly.results).items():
+            if self._repeat and keys and self.base:  # or the commit would pass over the same records
+                keys.check(self.base.shards)
+            for name, data in assets(assembly.results).items():
                 transaction.add_asset(name, data)
             version = write.commit()
         self.advance(self.total)
@@ -141,6 +181,26 @@ class Conversion:
         self._done += size
         if self._progress is not None:
             self._progress(min(self._done, self.total), self.total)
+
+    def _has(self, marks: list[Mark]) -> list[bool]:
+        if self.base is None or self._repeat:
+            return [False] * len(marks)
+        return self._ledger.has(self.base, marks)
+
+    def _is_written(self, marks: list[Mark], terms: dict[str, Any]) -> bool:
+        """Whether the dataset has all of these. Raises where passing over some would lose records."""
+        had = self._has(marks)
+        if other := next((met for met in self._ledger.met if met != terms), None):
+            raise InputError(
+                f"{self.store} has some of these sources from a write with {other}, which may have taken "
+                f"other records from them. Leave them out, use --mode overwrite, or pass {REPEAT}."
+            )
+        if any(had) and not all(had):
+            raise InputError(
+                f"{self.store} has {marks[had.index(True)].source} already, but not "
+                f"{marks[had.index(False)].source}. Name only what is new, or use --mode overwrite."
+            )
+        return any(had)
 
     def _tag(self) -> str:
         """It differs between appends that follow each other, and between racing ones of other input."""
@@ -153,8 +213,5 @@ class Conversion:
 
     def _stamps(self) -> list[tuple[str, int, str]]:
         """A source whose store does not tell when it changes counts as changed."""
-        threads = max((file.store.threads for file in self.sources), default=1)
-        stamps = each(Source.stamp, self.sources, threads)
-        return [
-            (str(file), file.size, stamp or secrets.token_hex(8)) for file, stamp in zip(self.sources, stamps)
-        ]
+        marks = self._ledger.marks(self.sources)
+        return [(str(mark.source), mark.size, mark.stamp or secrets.token_hex(8)) for mark in marks]

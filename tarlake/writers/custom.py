@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from tarlake.errors import InputError
 from tarlake.manifests.model import Mode
+from tarlake.shards.checksums import checksum
 from tarlake.writers.conversion import Conversion, Progress
+from tarlake.writers.ledger import Mark
 from tarlake.writers.parts import fingerprints
 from tarlake.writers.units import Output
 from tarlake.writers.writer import DEFAULT_SHARD_SIZE
@@ -39,6 +41,7 @@ def write(
     resume: bool = True,
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    repeat: bool = False,
 ) -> int:
     """Convert parts side by side, commit all their records in the parts' order, and give the new version.
 
@@ -53,17 +56,21 @@ def write(
         assets: Files to store with the version, by name.
         resume: Whether to keep the parts that an earlier run finished with the same part and function.
         progress: Called with the parts done and the parts in all.
+        repeat: Whether an append converts a part that the dataset has, from the same function, once more.
     """
     if isinstance(parts, str | bytes | os.PathLike) or not isinstance(parts, Iterable):
         raise InputError(f"parts is {parts!r:.80}. Pass a list of them, such as one path for each file.")
     if not callable(convert):
         raise InputError(f"convert is {convert!r:.80}. Pass a function that yields the records of a part.")
-    job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress)
-    listed = list(parts)
+    job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress, repeat)
+    given = list(parts)
     started = time.time()
-    code = fingerprints.fingerprint(convert) + fingerprints.installed_packages()
-    if not resume:
-        code = secrets.token_hex(16)
+    function = fingerprints.fingerprint([convert, assets]) if resume else secrets.token_hex(16)
+    hashes = [function + fingerprints.fingerprint(part, with_files=True) for part in given]
+    marks = [Mark(checksum(text.encode())) for text in hashes]
+    numbers = job.numbers_to_write(marks)
+    listed = [given[number] for number in numbers]
+    packages = fingerprints.installed_packages()
     job.total = len(listed)
     return job.run(
         "write",
@@ -73,8 +80,8 @@ def write(
         timed=timed,
         stats=stats,
         assets=lambda results: assets or {},
-        tag_keys=False,
-        depends_on=lambda number: code + fingerprints.fingerprint(listed[number], with_files=True),
+        users_parts=[(given[number], marks[number]) for number in numbers],
+        depends_on=lambda number: packages + hashes[numbers[number]],
         is_current=lambda files: fingerprints.are_unchanged(files, started),
     )
 

@@ -19,7 +19,7 @@ class Lift(NamedTuple):
     path: tuple[str, ...]
 
     def value(self, decoded: Any) -> MetaValue:
-        """None where there is none. A list or an object becomes JSON text."""
+        """None where there is none. A list, an object or an integer of over 64 bits becomes JSON text."""
         for at, step in enumerate(self.path):
             if isinstance(decoded, dict):
                 if (rest := ".".join(self.path[at:])) in decoded:  # a key may have dots of its own
@@ -32,9 +32,7 @@ class Lift(NamedTuple):
                 return None
         if decoded is None or isinstance(decoded, bool | float):
             return decoded
-        if isinstance(decoded, int):
-            if decoded not in codecs.INT64:
-                raise InputError(f"Its {self.request} does not fit in 64 bits. Leave that --meta out.")
+        if isinstance(decoded, int) and decoded in codecs.INT64:
             return decoded
         text = decoded if isinstance(decoded, str) else json.dumps(decoded, ensure_ascii=False, default=str)
         return text.encode(errors="backslashreplace").decode()  # JSON can spell half a character

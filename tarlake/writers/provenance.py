@@ -1,19 +1,32 @@
 """Where a write's records came from, as its commit tells it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from tarlake.writers.inputs.sources import Source
 
-_LISTED_SOURCES = 100  # a manifest is read whole by every reader
+LISTED_SOURCES = 100  # a manifest is read whole by every reader
 
 
-def provenance(converter: str, options: Mapping[str, Any], sources: list[Source]) -> dict[str, Any]:
+class _Listed(TypedDict):
+    url: str
+    bytes: int
+
+
+class Provenance(TypedDict):
+    converter: str
+    options: dict[str, Any]
+    source_count: int
+    sources: list[_Listed]
+
+
+def provenance(converter: str, options: Mapping[str, Any], sources: list[Source]) -> Provenance:
+    given = {name: value for name, value in options.items() if value is not None}
     return {
         "converter": converter,
-        "options": msgspec.to_builtins({name: value for name, value in options.items() if value is not None}),
+        "options": msgspec.json.decode(msgspec.json.encode(given)),
         "source_count": len(sources),
-        "sources": [{"url": str(file), "bytes": file.size} for file in sources[:_LISTED_SOURCES]],
+        "sources": [{"url": str(file), "bytes": file.size} for file in sources[:LISTED_SOURCES]],
     }

@@ -1,30 +1,46 @@
 """The commit protocol of every write: open the destination, hold a lease, then commit or clean up."""
 
+import logging
 import os
 import re
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, get_args
+from functools import partial
+from typing import Any, NamedTuple, get_args
+
+import msgspec
 
 from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
 from tarlake.manifests import commit, lease, versions
-from tarlake.manifests.model import File, Manifest, Mode, Shard
+from tarlake.manifests.model import File, Manifest, Mode, Receipt, Shard
 from tarlake.shards.checksums import file_hash
 from tarlake.shards.names import plain_text
 from tarlake.storage.outputs import sync_folder, write_file
 from tarlake.storage.store import Store
 from tarlake.workers import each
+from tarlake.writers.ledger import Ledger, Mark, table_of
 from tarlake.writers.packing.packer import remove
+from tarlake.writers.provenance import LISTED_SOURCES
 
-_FOLDERS = (lease.FOLDER, versions.FOLDER, "shards", "_index", "_assets", "")
+log = logging.getLogger("tarlake")
+
+_SOURCES = "_sources"
+_FOLDERS = (lease.FOLDER, versions.FOLDER, "shards", "_index", "_assets", _SOURCES, "")
 
 
-def destination(
-    url: str | os.PathLike[str], mode: Mode, options: Mapping[str, Any] | None
-) -> tuple[Store, Manifest | None]:
-    """The store, and the version that an append adds to. A wrong place is refused before any slow work."""
+class Destination(NamedTuple):
+    """Where a write goes, as it was found."""
+
+    store: Store
+    mode: Mode
+    version: int  # the latest, or 0
+    base: Manifest | None  # the version that an append adds to
+
+
+def destination(url: str | os.PathLike[str], mode: Mode, options: Mapping[str, Any] | None) -> Destination:
+    """Called before any slow work, so that an existing dataset or a wrong bucket is refused at once."""
     if mode not in get_args(Mode):
         raise InputError(f"The mode {mode!r} is unknown. Use one of 'create', 'append', 'overwrite'.")
     store = Store.at(url, options)
@@ -33,7 +49,8 @@ def destination(
     latest = commit.current(store, mode)
     if latest is None:
         store.check_bucket()
-    return store, latest if mode == "append" else None
+        return Destination(store, mode, 0, None)
+    return Destination(store, mode, latest.version, latest if mode == "append" else None)
 
 
 class Transaction:
@@ -44,12 +61,15 @@ class Transaction:
         keeps_files: Whether those must outlive a failure, because a manifest or a later run may use them.
     """
 
-    def __init__(self, store: Store, base: Manifest | None, mode: Mode, provenance: dict[str, Any]) -> None:
-        self.change = commit.Change(secrets.token_hex(8), mode, provenance)
+    def __init__(self, place: Destination, provenance: Mapping[str, Any]) -> None:
+        self.change = commit.Change(secrets.token_hex(8), place.mode, dict(provenance))
         self.keeps_files = False
-        self._store = store
-        self._base = base
-        self._asset_paths: list[str] = []
+        self._store = store = place.store
+        self._base = place.base
+        self._version = place.version
+        self._ledger = Ledger(store)
+        self._unwritten: list[Mark] = []
+        self._side_paths: list[str] = []
         self._folder_was_there = not store.is_local or os.path.exists(store.url)
         self.lease = lease.Lease(store, self.change.id)
         try:
@@ -72,24 +92,53 @@ class Transaction:
             commit.check_asset(self._base, name, file_hash(data))
             self.change.assets[name] = self._base.assets[name]
             return
-        path = f"_assets/{self.change.id}-{name}"
-        self._asset_paths.append(path)
-        write_file(self._store, path, data)
-        self.change.assets[name] = File(path, len(data), file_hash(data))
+        self.change.assets[name] = self._store_file(f"_assets/{self.change.id}-{name}", data)
 
-    def commit(self, is_shared: bool = False) -> Manifest:
-        """`is_shared` says that a twin of this write may have taken its files, and won the race with them."""
+    def add_sources(self, ledger: Ledger, marks: list[Mark], terms: dict[str, Any], repeat: bool) -> None:
+        """Note them for later appends. Unless they may `repeat`, no racing append may add them first."""
+        if not marks:
+            return
+        self._ledger = ledger
+        self._unwritten = [] if repeat else marks
+        table = table_of(marks)
+        receipt = Receipt(terms, len(marks), table)
+        if len(marks) > LISTED_SOURCES:
+            file = self._store_file(f"{_SOURCES}/{self.change.id}", table)
+            receipt = Receipt(terms, len(marks), file=file)
+        self.change.receipts = (receipt,)
+
+    def commit(self, is_shared: bool = False, check: Callable[[Manifest], None] | None = None) -> Manifest:
+        """Give the new version, or the latest if a twin of this append has added the same records.
+
+        Args:
+            is_shared: Whether a twin may have taken this write's files, and won the race with them.
+            check: It may refuse the version that an append is about to follow.
+        """
+        change = self.change
+        follow = partial(self._follow, check)
         if is_shared:
-            commit.apply(self.change, self._base)  # what does not fit is refused while its files can still go
-        self._secure([*files_of(self.change.shards), *self.change.assets.values()])
+            follow(self._base)  # what does not fit is refused while its files can still go
+        tables = [receipt.file for receipt in change.receipts if receipt.file is not None]
+        self._secure([*files_of(change.shards), *change.assets.values(), *tables])
         self.keeps_files = True  # from here on the manifest may exist, or yet arrive
         try:
-            manifest = commit.commit(self._store, self.change)
+            manifest = commit.commit(self._store, change, follow)
         except TarlakeError as error:
             self.keeps_files = is_shared or isinstance(error, CommitUnknownError)
             raise
-        self.lease.release()
+        if manifest.commit.id == change.id:
+            self.lease.release()
+            return manifest
+        self.keeps_files = False
+        self.abandon(partial(self.sweep, manifest.shards))
+        log.warning(
+            "Version %d of %s has these records, so nothing was added.", manifest.version, self._store
+        )
         return manifest
+
+    def is_overtaken(self) -> bool:
+        """Whether any write has committed since this one began. No listing is asked."""
+        return self._store.exists(versions.path_of(self._version + 1))
 
     def abandon(self, remove_shards: Callable[[], None] = lambda: None) -> None:
         """Remove this write's files, and a new dataset's empty folder. Kept files keep their lease."""
@@ -97,7 +146,7 @@ class Transaction:
             self.lease.let_expire()
             return
         remove_shards()
-        remove(self._store, self._asset_paths)
+        remove(self._store, self._side_paths)
         self.lease.release()
         if not self._folder_was_there:
             with suppress(OSError):  # another writer is at work here
@@ -112,6 +161,30 @@ class Transaction:
             for folder in ("shards", "_index"):
                 paths = {f"{folder}/{name}" for name in self._store.sizes_in(folder)} - spared
                 remove(self._store, [path for path in paths if path.startswith(f"{folder}/{self.change.id}")])
+
+    def _store_file(self, path: str, data: bytes) -> File:
+        self._side_paths.append(path)
+        write_file(self._store, path, data)
+        return File(path, len(data), file_hash(data))
+
+    def _follow(self, check: Callable[[Manifest], None] | None, latest: Manifest | None) -> Manifest:
+        change = self.change
+        if latest is None or change.mode != "append":
+            return commit.apply(change, latest)
+        had = self._ledger.has(latest, self._unwritten)
+        if (had and all(had)) or _has_all_of(latest, change):
+            return latest
+        receipts = self._ledger.receipts(latest) if change.receipts else latest.receipts
+        manifest = commit.apply(change, msgspec.structs.replace(latest, receipts=receipts))
+        if check is not None and not any(had):
+            check(latest)
+        tars = {shard.hash for shard in latest.shards}
+        if any(had) or any(shard.hash in tars for shard in change.shards):
+            raise InputError(
+                f"Version {latest.version} of {self._store} has some of these records already. Append only "
+                "the others, as a converter, `adopt` and `tarlake.write` do when they are run again."
+            )
+        return manifest
 
     def _secure(self, files: list[File]) -> None:
         """Afterwards every file is on stable storage, and safe from collection until the commit."""
@@ -132,6 +205,20 @@ def files_of(shards: Iterable[Shard]) -> list[File]:
     for shard in shards:
         files += [shard.index] if shard.adopted else [shard, shard.index]
     return files
+
+
+def contents(shards: Iterable[Shard]) -> set[tuple[str, str]]:
+    """The same for shards of the same keys, fields and metadata."""
+    return {(shard.hash, shard.index.hash) for shard in shards}
+
+
+def _has_all_of(version: Manifest, change: commit.Change) -> bool:
+    assets = {(name, file.hash) for name, file in version.assets.items()}
+    return (
+        contents(change.shards) <= contents(version.shards)
+        and all((name, file.hash) in assets for name, file in change.assets.items())
+        and change.moments.keys() <= version.stats.keys()
+    )
 
 
 def absent(store: Store, files: list[File]) -> list[File]:

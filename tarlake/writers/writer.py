@@ -38,7 +38,7 @@ _INHERITED = "belongs to the process that opened it"
 class Writer:
     """Writes records into shards, and publishes them as one new version when the `with` block ends.
 
-    Leaving the block by an exception commits nothing.
+    Leaving the block by an exception commits nothing. Nor does an append of records that the dataset has.
 
     Args:
         url: A folder, or any fsspec URL.
@@ -72,7 +72,9 @@ class Writer:
         except (TypeError, ValueError) as error:
             raise InputError(f"provenance must be a dict of JSON values: {error}.") from None
         self.version: int | None = None
-        self._store, self._base = destination(url, mode, storage_options)
+        place = destination(url, mode, storage_options)
+        self._store = place.store
+        self._base = place.base
         self._timed = field_names(timed)
         continues = continue_sequence and mode == "append"
         intake = Intake(
@@ -82,7 +84,7 @@ class Writer:
             partial(_check_continuation, self._base) if continues else None,
         )
         self._lock = threading.RLock()
-        self._transaction = Transaction(self._store, self._base, mode, origin)
+        self._transaction = Transaction(place, origin)
         self._transaction.change.continues = continues
         self._packer = Packer(self._store, self._transaction.change, size, intake)
         self._ended: str | None = None

@@ -130,7 +130,7 @@ def test_ctrl_c_commits_nothing(source, dataset, monkeypatch):
 
     before = files(dataset)
     monkeypatch.setattr(compression, "blocks", interrupted)
-    options = ["--mode", "append", "--shard-size", "64KB"]
+    options = ["--mode", "append", "--repeat", "--shard-size", "64KB"]
     assert "Interrupted" in failure("write", "text", source, dataset, *options, status=130)
     assert files(dataset) == before
 

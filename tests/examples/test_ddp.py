@@ -9,7 +9,7 @@ def test_training_goes_on_from_its_checkpoint_on_other_ranks_after_an_append(tmp
     (source := tmp_path / "lake.txt").write_text("the heron crosses the lake at dawn. " * 200)
     printed = ""
     for ranks, steps in [(2, 10), (1, 40)]:
-        run("write", "text", source, tmp_path / "data", "--tokenizer", "char", "--mode", "append")
+        run("write", "text", source, tmp_path / "data", "--tokenizer", "char", "--mode", "append", "--repeat")
         arguments = [tmp_path / "data", tmp_path / "saved.pt", "--steps", steps, "--save-every", 10]
         ended = torchrun(ranks, FOLDER / "train_ddp.py", *arguments)
         assert ended.returncode == 0, ended.stderr

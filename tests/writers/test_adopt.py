@@ -14,11 +14,13 @@ import numpy as np
 import pytest
 import webdataset
 import zstandard
+from PIL import Image
 
 import tarlake
 from tests.cli.commands import info, modules_after, run
 from tests.support import stored
 from tests.support.foreign import by_tarlake, by_webdataset, entry, npy, samples, tar_bytes, write_tar
+from tests.support.writing import write_keys
 
 
 def numbered(keys):
@@ -105,7 +107,7 @@ def test_the_formats_of_the_tar_program(tmp_path, format):
 def test_a_compressed_shard_is_known_by_content_and_copied_plain(shards, tmp_path, compress):
     (packed := tmp_path / "packed.tar").write_bytes(compress(shards[0].read_bytes()))
     assert "Copied uncompressed" in run("adopt", packed, tmp_path / "data").stdout
-    assert "already_adopted" in run("adopt", packed, tmp_path / "data", "--mode", "append", status=2).stderr
+    assert "Adopted 0 records" in run("adopt", packed, tmp_path / "data", "--mode", "append").stdout
     packed.unlink()
     assert [path.read_bytes() for path in tmp_path.glob("data/shards/*")] == [shards[0].read_bytes()]
     assert by_tarlake(tmp_path / "data") == by_webdataset(shards[0])
@@ -214,10 +216,10 @@ def test_what_is_no_part_of_a_record_is_counted(tmp_path):
         ("b.__key__", b"x"),
         ("caf\udce9.txt", b"two"),
     ]
-    (tmp_path / "0.tar").write_bytes(tar_bytes(members) + tar_bytes({"joined.txt": b""}))
+    (tmp_path / "0.tar").write_bytes(tar_bytes(members) + b"a signature")
     (tmp_path / "1.tar").write_bytes(tar_bytes({}))
     (tmp_path / "2.tar").write_bytes(tar_bytes({"open.txt": b"three"})[:1024])
-    shown = run("adopt", tmp_path / "{0..2}.tar", tmp_path / "data").stdout
+    run("adopt", tmp_path / "{0..2}.tar", tmp_path / "data", "--accept-cut")
     expected = [
         {"__key__": "d/a", "txt": "one", "cls": 1},
         {"__key__": r"caf\xe9", "txt": "two"},
@@ -225,8 +227,11 @@ def test_what_is_no_part_of_a_record_is_counted(tmp_path):
     ]
     assert by_tarlake(tmp_path / "data") == expected
     counts = {"hidden_file": 2, "link": 2, "special_file": 1, "no_extension": 1, "reserved_name": 2}
-    assert info(tmp_path / "data")["skipped"] == counts | {"trailing_data": 1, "empty_shard": 1}
-    assert f"perhaps cut between two members: {tmp_path}/2.tar" in shown
+    assert info(tmp_path / "data")["skipped"] == counts | {
+        "trailing_data": 1,
+        "empty_shard": 1,
+        "cut_shard": 1,
+    }
     assert [one["txt"] for one in tarlake.open(tmp_path / "data").to_webdataset()] == [
         b"one",
         b"two",
@@ -276,3 +281,107 @@ def test_damage_to_an_adopted_shard_names_it_and_the_key(shards, tmp_path):
     )
     with pytest.raises(tarlake.DamageError, match=r"0001\.tar.*'005'"):
         list(tarlake.open(tmp_path / "data").stream())
+
+
+@pytest.mark.parametrize("through_a_link", [False, True])
+def test_the_gc_of_a_dataset_leaves_whole_another_that_adopted_its_shards(tmp_path, through_a_link):
+    first, second = tmp_path / "first", tmp_path / "second"
+    tarlake.write(first, ["a", "b"], lambda key: [(key, {"txt": key})], 1)
+    write_keys(first, "c", "append")
+    paths = [first / shard["path"] for shard in stored.manifest(first)["shards"]]
+    links = [tmp_path / f"{number}.tar" for number in range(3)]
+    for link, path in zip(links, paths):
+        link.symlink_to(path)
+    assert "and 2 more" in run("adopt", *(links if through_a_link else paths), second).stdout
+    write_keys(first, "z", "overwrite")
+    run("gc", first, "--keep", 1, "--yes")
+    assert not paths[-1].exists()
+    assert by_tarlake(second) == [{"__key__": key, "txt": key} for key in "abc"]
+    assert not any(shard.get("adopted") for shard in stored.manifest(second)["shards"])
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_joined_tars_are_all_read(shards, tmp_path, compress):
+    same_key = write_tar(tmp_path / "same.tar", {"011.cls": b"7"})
+    parts = [shards[0], write_tar(tmp_path / "empty.tar", {}), *shards[1:], same_key]
+    (tmp_path / "all.tar").write_bytes(b"".join(compress(path.read_bytes()) for path in parts))
+    run("adopt", tmp_path / "all.tar", tmp_path / "data")
+    assert by_tarlake(tmp_path / "data") == by_webdataset(*shards, same_key)
+
+
+@pytest.mark.parametrize(("members", "keys"), [(3, "a"), (4, "ab")])
+def test_a_cut_tar_that_is_accepted_gives_only_its_whole_records(tmp_path, members, keys):
+    whole = tar_bytes({f"{key}.{extension}": b"1" for key in "abc" for extension in ("cls", "txt")})
+    (tmp_path / "0.tar").write_bytes(whole[: members * 1024])
+    run("adopt", tmp_path / "0.tar", tmp_path / "data", "--accept-cut")
+    assert by_tarlake(tmp_path / "data") == [{"__key__": key, "cls": 1, "txt": "1"} for key in keys]
+    assert info(tmp_path / "data")["skipped"].get("cut_record", 0) == members % 2
+
+
+@pytest.mark.parametrize("per_shard", [1, 2, 9])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["3", "2.0", "true", None, '"Dune"', "1984", "[1]"],
+        ["true", "1"],
+        ["9007199254740993", "0.5"],
+        ["1", "99999999999999999999"],
+    ],
+    ids=["text", "bool", "inexact", "huge"],
+)
+def test_a_lifted_value_of_mixed_types_is_text_however_it_is_sharded(tmp_path, texts, per_shard):
+    members = [
+        (f"{at}.json", b'{"n": %d, "v": %b}' % (at, (text or "null").encode()))
+        for at, text in enumerate(texts)
+    ]
+    starts = range(0, len(members), per_shard)
+    paths = [write_tar(tmp_path / f"{at}.tar", members[at : at + per_shard]) for at in starts]
+    run("adopt", *paths, tmp_path / "data", "--meta", "json.v", "--meta", "json.n")
+    later = write_tar(tmp_path / "later.tar", {"z.json": b'{"v": 5}'})
+    run("adopt", later, tmp_path / "data", "--meta", "json.v", "--mode", "append")
+    index = tarlake.open(tmp_path / "data").index().collect()
+    assert index["v"].to_list() == [text and text.strip('"') for text in texts] + ["5"]
+    assert index["n"].to_list() == [*range(len(texts)), None]
+    run("verify", tmp_path / "data")
+
+
+@pytest.mark.parametrize("per_shard", [1, 2])
+@pytest.mark.parametrize(
+    ("array", "length", "name"),
+    [("audio.npy", "audio_length.cls", "audio_length.cls"), ("npy", "npy_length", "npy_length_")],
+)
+def test_a_field_named_as_anothers_length_gets_a_longer_name(tmp_path, per_shard, array, length, name):
+    records = [{f"r{n}.{array}": npy(np.arange(n)), f"r{n}.{length}": b"9"} for n in (3, 5)]
+    groups = records if per_shard == 1 else [records[0] | records[1]]
+    run(
+        "adopt", *(write_tar(tmp_path / f"{at}.tar", one) for at, one in enumerate(groups)), tmp_path / "data"
+    )
+    batch = next(iter(tarlake.open(tmp_path / "data").stream(2, shuffle=False)))
+    assert batch[length.removesuffix(".cls")].tolist() == [3, 5]
+    assert list(map(int, batch[name])) == [9, 9]
+
+
+def test_an_array_saved_from_an_empty_list_joins_its_field(tmp_path):
+    lists = [[], [[1, 2]], [], [[3, 4], [5, 6]]]
+    path = write_tar(tmp_path / "0.tar", {f"{at}.boxes.npy": npy(one) for at, one in enumerate(lists)})
+    run("adopt", path, tmp_path / "data")
+    batch = next(iter(tarlake.open(tmp_path / "data").stream(4, shuffle=False)))
+    assert [boxes[:length].tolist() for boxes, length in zip(batch["boxes"], batch["boxes_length"])] == lists
+    assert not batch["boxes"].is_floating_point()
+
+
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
+def test_skip_undecodable_leaves_out_a_picture_that_does_not_decode(tmp_path, format):
+    pixels = np.random.default_rng(0).integers(0, 255, (300, 400, 3), np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), format)
+    good = file.getvalue()
+    pictures = {
+        "good": good,
+        "cut": good[: len(good) * 9 // 10],
+        "page": b"<html>",
+        "none": b"",
+        "last": good,
+    }
+    path = write_tar(tmp_path / "0.tar", {f"{key}.{format}": data for key, data in pictures.items()})
+    assert "3 undecodable" in run("adopt", path, tmp_path / "data", "--skip-undecodable").stdout
+    assert by_tarlake(tmp_path / "data") == [{"__key__": key, format: good} for key in ("good", "last")]

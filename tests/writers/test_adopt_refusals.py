@@ -42,8 +42,14 @@ def refusal(tmp_path, data, *options):
         (tar_bytes([("c.txt", b"1"), ("c.TXT", b"2")]), "has 'c.TXT' twice"),
         (tar_bytes({f"clip.{n}.jpg": b"" for n in range(300)}), "brings the fields to more than 256"),
         (entry("c.json", tarfile.REGTYPE, size=1 << 60).tobuf() + bytes(9000), "is cut short"),
+        (GOOD[:1024], "has no end marker, so it may be cut short at byte 1,024"),
+        (GOOD + GOOD[:1024], "has no end marker"),
+        (gzip.compress(GOOD[:1024]), "has no end marker"),
+        (GOOD + GOOD[:100], "has data at byte 10,240 that follows an end marker"),
+        (GOOD[:1024] + bytes(512) + GOOD[1536:], "has data at byte 1,536 that follows an end marker"),
+        (tar_bytes([("c.jpg", b""), ("d.jpg", b""), ("c.cls", b"1")]), "has the members of 'c'"),
     ],
-    ids=range(7),
+    ids=range(13),
 )
 def test_a_bad_shard_after_a_good_one_is_named(tmp_path, data, message):
     assert f"{tmp_path}/bad.tar {message}" in refusal(tmp_path, data)
@@ -91,8 +97,6 @@ def test_every_way_to_expand_counts_against_the_limit(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("value", "request_", "message"),
     [
-        (b'{"n": "one"}', "json.n", "'n' is text, but int64 in earlier records"),
-        (b'{"n": 99999999999999999999}', "json.n", "does not fit in 64 bits"),
         (b"{}", "json.widht", "No record has a value for --meta json.widht"),
         (b"{}", "jpg", "No record has a value for --meta jpg"),
         (b"{}", "json.key", "--meta my_name=json.key"),
@@ -103,8 +107,10 @@ def test_metadata_that_cannot_be_lifted(tmp_path, value, request_, message):
 
 
 def test_an_integer_is_not_rounded_to_join_a_column_of_floats(tmp_path):
-    data = tar_bytes({"c.json": b'{"n": 9007199254740993}', "d.json": b'{"n": 0.5}'})
-    assert "too large for float64" in refusal(tmp_path, data, "--meta", "json.n")
+    options = [tmp_path / "data", "--meta", "json.n", "--mode", "append"]
+    run("adopt", write_tar(tmp_path / "0.tar", {"a.json": b'{"n": 0.5}'}), *options)
+    huge = write_tar(tmp_path / "1.tar", {"b.json": b'{"n": 9007199254740993}'})
+    assert "too large for float64" in run("adopt", huge, *options, status=2).stderr
 
 
 @pytest.mark.parametrize(

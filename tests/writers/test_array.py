@@ -92,7 +92,7 @@ def test_sources_and_appends_are_numbered_on(tmp_path):
     np.save(tmp_path / "b.npy", VALUES[2:5])
     np.save(tmp_path / "a.npy", VALUES[:2])
     assert write_array(tmp_path, tmp_path / "data") == 1
-    assert write_array(tmp_path / "a.npy", tmp_path / "data", mode="append") == 2
+    assert write_array(tmp_path / "a.npy", tmp_path / "data", mode="append", repeat=True) == 2
     assert_holds(tmp_path / "data", VALUES[[0, 1, 2, 3, 4, 0, 1]])
     assert [key[:9] for key in records(tmp_path / "data")] == [f"{number:09d}" for number in range(7)]
 

@@ -51,7 +51,7 @@ def test_mixed_channels_become_mono_and_are_counted(tmp_path, caplog):
         save_wave(tmp_path / f"{n}.wav", tone(*shape), 8000) for n, shape in enumerate([(9,), (20, 2), (0,)])
     ]
     write_audio(sources, tmp_path / "data")
-    write_audio(sources[1], tmp_path / "data", mode="append")
+    write_audio(sources[1], tmp_path / "data", mode="append", repeat=True)
     for found, wanted in zip(
         stored(tmp_path / "data"), [tone(9), *[tone(20, 2).sum(1) / 2] * 2], strict=True
     ):

@@ -223,7 +223,7 @@ def test_a_source_that_changes_between_its_scan_and_its_conversion_is_refused(tm
 
 def test_an_append_gives_new_keys(write, tmp_path):
     url = write(GAME * 3)
-    run("write", "chess", tmp_path / "games", url, "--mode", "append")
+    run("write", "chess", tmp_path / "games", url, "--mode", "append", "--repeat")
     assert len(records(url)) == 6
 
 

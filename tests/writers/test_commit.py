@@ -236,3 +236,16 @@ except tarlake.StorageError as error:
     assert str(tmp_path) in message
     assert "Check the permissions" in message
     assert (stored.versions(tmp_path), stored.orphans(tmp_path)) == ([1], [])
+
+
+@pytest.mark.parametrize("folder", ["shards", "_index", "_assets"])
+def test_a_write_that_lost_a_file_while_its_lease_held_commits_nothing(url, folder):
+    writer = Writer(url, shard_size=1)
+    for key in "ab":
+        writer.write(key, {"txt": key})
+    writer.add_asset("vocab", b"v")
+    (victim,) = [path for path in stored.files(url) if path.startswith(folder)]
+    stored.remove(url, victim)
+    with pytest.raises(StorageError, match=f"{victim} was removed.*Nothing was committed"):
+        writer.close()
+    assert stored.files(url) == []

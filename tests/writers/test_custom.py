@@ -12,6 +12,7 @@ import pytest
 
 import tarlake
 from tarlake import InputError, TarlakeError
+from tarlake.storage.store import Store
 from tests.cli.commands import info, run
 from tests.support import stored
 from tests.support.docs import ROOT
@@ -208,4 +209,35 @@ def test_a_twin_that_takes_a_running_writes_parts_and_commits_first_stays_whole(
     with pytest.raises(InputError, match="already exists"):
         tarlake.write(url := tmp_path / "data", range(4), partial(convert, tmp_path), 1, progress=twin)
     assert calls_in(tmp_path).total() == 4 + 1
+    assert holds(url, 4)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, InputError])
+def test_a_write_that_fails_after_its_twin_committed_its_parts_removes_none_of_them(tmp_path, error):
+    def twin(done, total):
+        if done == total and not stored.versions(url):
+            tarlake.write(url, range(4), partial(convert, tmp_path), 1)
+            raise error
+
+    with pytest.raises(error):
+        tarlake.write(url := tmp_path / "data", range(4), partial(convert, tmp_path), 2, progress=twin)
+    assert calls_in(tmp_path).total() == 4
+    assert holds(url, 4)
+
+
+def test_a_listing_that_lacks_the_notes_costs_no_finished_part(tmp_path, monkeypatch):
+    real, hidden = Store.sizes_in, []
+
+    def sizes_in(store, folder):
+        return hidden.append(folder) or {} if folder == "_parts" else real(store, folder)
+
+    (tmp_path / "fail-3").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "sizes_in", sizes_in)
+        with pytest.raises(ZeroDivisionError):
+            tarlake.write(url := tmp_path / "data", range(4), partial(convert, tmp_path), 2)
+    (tmp_path / "fail-3").unlink()
+    tarlake.write(url, range(4), partial(convert, tmp_path), 1)
+    assert hidden
+    assert calls_in(tmp_path) == {0: 1, 1: 1, 2: 1, 3: 2}
     assert holds(url, 4)

@@ -68,7 +68,7 @@ def test_a_source_that_gives_nothing_is_refused(tree, tmp_path):
 
 def test_a_dataset_inside_the_source_folder_is_not_read(tree):
     write_text(tree, f"{tree}/data", tokenizer="char")
-    write_text(tree, f"{tree}/data", mode="append")
+    write_text(tree, f"{tree}/data", mode="append", repeat=True)
     assert characters(f"{tree}/data") == "ABCD" * 2
 
 

@@ -74,7 +74,7 @@ def test_vocab_size_drops_and_counts_and_an_append_inherits_it(story, tmp_path):
         f"{dropped} token_beyond_vocab_size"
         in run("write", "text", story, url, "--vocab-size", 10_000).stdout
     )
-    write_text(story, url, mode="append")
+    write_text(story, url, mode="append", repeat=True)
     assert tokens(url).tolist() == kept * 2
     assert info(url)["skipped"] == {"token_beyond_vocab_size": 2 * dropped}
     with pytest.raises(InputError, match="with --vocab-size 10000"):
@@ -96,7 +96,7 @@ def test_an_append_continues_the_sequence_with_the_datasets_own_tokenizer(story,
     (tmp_path / "more.txt").write_text("a tea")
     write_text(story, url, tokenizer="char")
     assert write_text(tmp_path / "more.txt", url, mode="append") == 2
-    assert write_text(tmp_path / "more.txt", url, mode="append", tokenizer="char") == 3
+    assert write_text(tmp_path / "more.txt", url, mode="append", repeat=True, tokenizer="char") == 3
     assert characters(url) == STORY * 100 + "a tea" * 2
     assert info(url)["sequences"] == 1
     assert [key[:12] for key in records(url)] == ["000000-0000", "000000-0000-", "000000-0000-"]
@@ -111,7 +111,7 @@ def test_appends_that_race_both_land_with_their_own_keys(story, tmp_path):
         if not raced:
             raced.append(write_text(tmp_path / "more.txt", url, mode="append"))
 
-    assert (write_text(story, url, mode="append", progress=race), raced) == (3, [2])
+    assert (write_text(story, url, mode="append", repeat=True, progress=race), raced) == (3, [2])
     assert characters(url) == STORY * 100 + "a tea" + STORY * 100
     run("verify", url)
 
@@ -132,7 +132,7 @@ def test_an_append_that_would_change_the_vocabulary_is_refused(story, tmp_path, 
 def test_an_overwrite_chooses_its_own_tokenizer(story, tmp_path):
     write_text(story, tmp_path / "data", tokenizer="char")
     write_text(story, tmp_path / "data", mode="overwrite")
-    write_text(story, tmp_path / "data", mode="append", tokenizer="gpt2")
+    write_text(story, tmp_path / "data", mode="append", repeat=True, tokenizer="gpt2")
     assert tokens(tmp_path / "data").tolist() == whole(GPT2, STORY * 100) * 2
 
 
@@ -166,6 +166,7 @@ def test_memory_does_not_grow_with_the_text(story, tmp_path, tokenizer, megabyte
             story,
             tmp_path / "data",
             mode="append",
+            repeat=True,
             workers=2,
             progress=lambda done, total: held.append(tracemalloc.get_traced_memory()[0]),
         )

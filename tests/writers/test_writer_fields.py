@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+import tarlake
 from tarlake import InputError, Writer
 from tests.support import stored
 from tests.support.writing import TWO_RECORDS, problems
@@ -219,8 +220,7 @@ REFUSALS = [
     (with_field("y.npy", np.array(["a"], np.dtypes.StringDType())), "need pickle"),
     (with_field("y.npy", [[1, 2], [3]]), "cannot be made an array"),
     (with_field("y.npy", np.ma.array([1], mask=[True])), "mask would be lost"),
-    (with_field("y.npy", torch.ones(2, dtype=torch.bfloat16)), "cannot be made an array"),
-    (with_field("y.npy", [torch.ones(2, requires_grad=True)]), "cannot be made an array"),
+    (with_field("y.npy", torch.eye(2).to_sparse()), "cannot be made an array"),
     (with_field("y.npy", npy_file(np.ones(9))[:-1]), "cannot be made an array"),
     (with_field("y.npy", npy_file(np.ones(9)) * 2), "more bytes follow"),
     (with_field("y.npy", npy_file(np.ones(9)).replace(b"}", b"(")), "cannot be made an array"),
@@ -304,3 +304,48 @@ def test_a_misspelt_timed_field_is_warned_of(tmp_path, caplog):
         writer.write("a", GOOD)
     assert "names 'frmes', which no record has" in caplog.text
     assert stored.manifest(tmp_path)["fields"]["t"]["timed"]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_a_float_that_numpy_lacks_is_stored_as_float32_with_the_same_values(tmp_path, dtype):
+    values = [[-3.0, 0.015625], [1.75, 448.0]]
+    tensor = torch.tensor(values, requires_grad=True).to(dtype)
+    with Writer(tmp_path) as writer:
+        writer.write("whole", {"x.npy": tensor})
+        writer.write("rows", {"x.npy": list(tensor)})
+    arrays = [stored.array(members["x.npy"]) for _, members in stored.records(tmp_path)]
+    assert [(array.dtype, array.tolist()) for array in arrays] == [(np.float32, values)] * 2
+
+
+@pytest.mark.parametrize("how", ["one write", "parts", "appends"])
+@pytest.mark.parametrize(
+    ("label", "row"),
+    [("x.npy", 7), ("x.npy", [7, 8]), ("x.npy.gz", 7), ("timed", 7), ("timed", [7, 8])],
+    ids=str,
+)
+def test_an_empty_list_fits_its_field_wherever_it_comes(tmp_path, label, how, row):
+    lists = [[], [row, row], [], [row]]
+    options = {"timed": ["x"], "stats": ["x"]} if label == "timed" else {}
+    if how == "appends":
+        options.pop("stats", None)
+    records = [(f"r{at}", {label.replace("timed", "x.npy"): one}) for at, one in enumerate(lists)]
+    parts = [records] if how == "one write" else [[record] for record in records]
+    for some in [[part] for part in parts] if how == "appends" else [parts]:
+        tarlake.write(tmp_path, some, iter, 1, mode="append", **options)
+    data = tarlake.open(tmp_path)
+    assert [example["x"].tolist() for example in data] == lists
+    batch = next(iter(data.stream(4, shuffle=False)))
+    assert (batch["x"].dtype, batch["x_length"].tolist()) == (torch.int64, [0, 2, 0, 1])
+    if "stats" in options:
+        assert data.stats["x"]["mean"].tolist() == row
+
+
+def test_an_empty_list_lets_no_float_into_a_field_of_integers(tmp_path):
+    with Writer(tmp_path) as writer:
+        for key, ids in zip("abc", ([1], [2, 3], [])):
+            writer.write(key, {"ids.npy": ids})
+        with pytest.raises(InputError, match="float64, but int64"):
+            writer.write("d", {"ids.npy": [0.5]})
+    assert {stored.array(members["ids.npy"]).dtype.name for _, members in stored.records(tmp_path)} == {
+        "int64"
+    }

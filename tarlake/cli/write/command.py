@@ -34,13 +34,16 @@ def _convert(
     workers: options.Workers = None,
     ray: options.Ray = None,
     storage_option: options.StorageOptions = None,
+    repeat: options.Repeat = False,
 ) -> None:
     """Run a converter under a progress bar, and say what it committed."""
     from tarlake.manifests import versions
     from tarlake.storage.store import Store
+    from tarlake.writers.transaction import destination
 
     store = Store.at(dataset, options.storage_options(storage_option))
     with committing("Writing") as show:
+        before = destination(dataset, mode.value, store.options).version if mode == "append" else 0
         version = converter(
             mode=mode.value,
             shard_size=shard_size,
@@ -48,5 +51,6 @@ def _convert(
             ray=ray,
             storage_options=store.options,
             progress=show,
+            repeat=repeat,
         )
-    report("Wrote {} to", store, versions.load(store, version))
+    report("Wrote {} to", store, versions.load(store, version), is_new=version > before)

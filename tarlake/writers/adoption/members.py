@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tarlake.manifests.schema import Field
+from tarlake.extras import require
+from tarlake.manifests.schema import Field, filled_in
 from tarlake.shards import bombs, codecs, foreign_arrays, npy
 from tarlake.shards.checksums import PIECE, checksum
+from tarlake.shards.names import codec_suffix
 from tarlake.shards.scan import Scanner
 
 CHECKED_BYTES = 64 << 20  # a larger payload is not held in memory, so it is first decoded when it is read
 
 _ARRAYS = (codecs.NPY.name, codecs.NPY_FILE.name)
+_PICTURES = ("jpg", "jpeg", "png", "webp")
+_PICTURE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # a download may be named wrongly
 _BAD_DATA = (ValueError, RecursionError, msgspec.DecodeError)
 
 
@@ -57,9 +61,10 @@ class _Pieces(io.RawIOBase):
         return count
 
 
-def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
+def examine(scanner: Scanner, size: int, plain: Field, checks_pictures: bool) -> Payload:
     """Read a member's payload. `plain` has its extension and that one's codec. Raises `Bomb`."""
     codec = codecs.BY_NAME[plain.codec]
+    is_picture = checks_pictures and codec_suffix(plain.extension) in _PICTURES and size <= CHECKED_BYTES
     expanded = 0
     if plain.extension.endswith(".gz"):
         pieces, blocks = _Pieces(scanner, size), []
@@ -75,11 +80,12 @@ def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
         checksums = [checksum(content)] if size else []
     else:
         pieces = _Pieces(scanner, size)
-        is_needed = size <= CHECKED_BYTES and codec is not codecs.BYTES and not codec.is_raw
+        is_needed = is_picture or (size <= CHECKED_BYTES and codec is not codecs.BYTES and not codec.is_raw)
         content = b"".join(iter(pieces.take, b"")) if is_needed else pieces.take()
         checksums = pieces.finish()
     if codec is codecs.BYTES:
-        return Payload(checksums, plain, None, None, expanded)
+        fault = _picture_fault(content) if is_picture and len(content) == size else None
+        return Payload(checksums, plain, None, fault, expanded)
     try:
         return Payload(checksums, *_decoded(content, size, plain), None, expanded)
     except bombs.Bomb:
@@ -87,6 +93,19 @@ def examine(scanner: Scanner, size: int, plain: Field) -> Payload:
     except _BAD_DATA as error:
         fault = None if isinstance(error, foreign_arrays.Pickled) else str(error)[:200]
         return Payload(checksums, Field(plain.extension, codecs.BYTES.name), None, fault, expanded)
+
+
+def _picture_fault(content: bytes) -> str | None:
+    image = require("PIL.Image", "images", "Checking pictures for --skip-undecodable")
+    image.init()
+    formats = [name for name in _PICTURE_FORMATS if name in image.OPEN]
+    try:
+        with image.open(io.BytesIO(content), formats=formats) as picture:
+            picture.draft(None, (1, 1))  # a JPEG is read to its end, but at an eighth of its size
+            picture.load()
+    except (OSError, SyntaxError, ValueError, EOFError, image.DecompressionBombError) as error:
+        return str(error)
+    return None
 
 
 def _decoded(content: bytes, size: int, plain: Field) -> tuple[Field, Any]:
@@ -107,7 +126,11 @@ def _decoded(content: bytes, size: int, plain: Field) -> tuple[Field, Any]:
 
 def widest(old: Field, new: Field) -> Field:
     """The most exact description that fits the members of both."""
-    codec, dtype, shape = old.codec, None, None
+    codec = old.codec
+    dtype = shape = None
+    if old.codec == new.codec == codecs.NPY.name:
+        new = filled_in(new, old)
+        old = filled_in(old, new)
     if old.codec in _ARRAYS and new.codec in _ARRAYS:
         if (
             old.shape is None
@@ -117,7 +140,8 @@ def widest(old: Field, new: Field) -> Field:
             codec = codecs.NPY_FILE.name
         else:
             codec = old.codec if old.codec == new.codec else codecs.NPY_FILE.name
-            dtype, shape = old.dtype, tuple(a if a == b else None for a, b in zip(old.shape, new.shape))
+            dtype = old.dtype
+            shape = tuple(a if a == b else None for a, b in zip(old.shape, new.shape))
     elif old.codec != new.codec:
         codec = codecs.BYTES.name
     return Field(old.extension, codec, dtype, shape, False, old.optional or new.optional)

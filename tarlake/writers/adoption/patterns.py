@@ -9,7 +9,6 @@ from itertools import islice
 from braceexpand import braceexpand
 
 from tarlake.errors import InputError
-from tarlake.manifests.garbage import owner
 from tarlake.shards.names import printable
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.workers import each
@@ -18,6 +17,7 @@ from tarlake.writers.inputs.sources import Locations, Source, expand
 MAX_SHARDS = 1_000_000
 
 _SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
+_DATASETS_SHARD = re.compile(r"/shards/[0-9a-f]{16}-[0-9a-f-]+\.tar$")
 
 
 def find_shards(locations: Locations, dataset: Store) -> tuple[list[Source], Counter[str]]:
@@ -51,10 +51,18 @@ def find_shards(locations: Locations, dataset: Store) -> tuple[list[Source], Cou
     return list(sources.values()), skipped
 
 
+def is_of_a_dataset(file: Store) -> bool:
+    """Whether it lies where, and is named as, a shard that some dataset's `gc` may one day remove."""
+    return any(map(_DATASETS_SHARD.search, (file.url, _real_url(file))))
+
+
+def _real_url(store: Store) -> str:
+    return os.path.realpath(store.url) if store.is_local else store.url
+
+
 def _is_own(file: Store, dataset: Store) -> bool:
     """Whether `gc` could one day take it for one of the dataset's files."""
-    url, root = (os.path.realpath(store.url) if store.is_local else store.url for store in (file, dataset))
-    return url.startswith(f"{root}/") and owner(url.removeprefix(f"{root}/")) is not None
+    return is_of_a_dataset(file) and _real_url(file).startswith(f"{_real_url(dataset)}/shards/")
 
 
 def _spelled_out(pattern: str) -> list[str]:

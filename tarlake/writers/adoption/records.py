@@ -1,7 +1,9 @@
 """Groups the members of a foreign tar into records, as WebDataset does, and collects their index."""
 
+import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -48,21 +50,39 @@ class Contents:
         self.faults = later.faults | self.faults
         self.used |= later.used
         self.huge |= later.huge
-        for name in self.huge:
-            if self.metadata[name].type == "float64":
-                raise InputError(f"{name!r} mixes floats with integers too large for float64. Leave it out.")
+        self.make_text(self.inexact())
+
+    def inexact(self) -> set[str]:
+        """The columns of floats that would round one of their integers."""
+        return {name for name in self.huge if self.metadata[name].type == "float64"}
+
+    def make_text(self, names: Iterable[str]) -> None:
+        self.metadata = _as_text(self.metadata, names)
 
     def learn(self, fields: dict[str, Field], metadata: dict[str, Column]) -> None:
+        """A column of several types becomes text, as the values in a tar cannot be converted."""
         if not self.fields:
-            self.fields, self.metadata = dict(fields), metadata
+            self.fields = dict(fields)
+            self.metadata = metadata
             return
-        self.metadata = merge_metadata(self.metadata, metadata, may_widen=True)
+        mixed = [name for name, column in metadata.items() if _clash(column, self.metadata.get(name, column))]
+        self.make_text(mixed)
+        self.metadata = merge_metadata(self.metadata, _as_text(metadata, mixed), may_widen=True)
         for extension, either in (self.fields | fields).items():
             if extension in fields and extension in self.fields:
                 self.fields[extension] = widest(self.fields[extension], either)
             elif extension not in self.fields or not either.optional:
                 self.fields[extension] = msgspec.structs.replace(either, optional=True)
         check_fields(self.fields)
+
+
+def _clash(one: Column, other: Column) -> bool:
+    types = {one.type, other.type} - {"null"}
+    return len(types) > 1 and types != {"int64", "float64"}
+
+
+def _as_text(metadata: dict[str, Column], names: Iterable[str]) -> dict[str, Column]:
+    return metadata | {name: Column("text", metadata[name].nullable) for name in names if name in metadata}
 
 
 def check_fields(extensions: dict[str, Field]) -> None:
@@ -87,16 +107,22 @@ class Grouper:
         self._last_form: object = None
 
     def read(self, scanner: Scanner) -> None:
-        current, record = "", dict[str, tuple[Member, Payload]]()
+        current = ""
+        tar = scanner.tars
+        before: Iterable[str] = ()
+        record: dict[str, tuple[Member, Payload]] = {}
         for member in scanner:
             self._check_expansion(member.offset + member.size)
             key, extension = names.split_member(names.printable(member.name))
             if reason := _left_out(member.name, key, extension):
                 self.contents.skipped[reason] += 1
                 continue
-            if key != current:
+            if key != current or scanner.tars != tar:
                 self._add(current, record)
-                current, record = key, {}
+                before = record.keys()
+                current = key
+                tar = scanner.tars
+                record = {}
             if extension in record:
                 raise TarFault(f"has {member.name!r} twice in one record. Pack it again with one of them.")
             if extension not in self._plain:
@@ -104,14 +130,27 @@ class Grouper:
                 self._lifts[extension] = self._wanted.lifts(extension)
                 check_fields(self._plain)
             try:
-                payload = examine(scanner, member.size, self._plain[extension])
+                payload = examine(scanner, member.size, self._plain[extension], self._skip_undecodable)
             except bombs.Bomb as bomb:
                 raise TarFault(f"holds {member.name!r}, which {bomb}. Pack it again uncompressed.") from None
             self._expanded += payload.expanded
             record[extension] = member, payload
         self._check_expansion(scanner.position)
-        self._add(current, record)
+        if scanner.is_closed or all(extension in record for extension in before):
+            self._add(current, record)
+        else:
+            self.contents.skipped["cut_record"] += 1
         self.contents.skipped += scanner.skipped
+
+    def spell_out(self, texts: Iterable[str]) -> None:
+        """Make text of these columns, and of each value in a column of text."""
+        contents = self.contents
+        contents.make_text({*texts, *contents.inexact()})
+        names = [name for name, column in contents.metadata.items() if column.type == "text"]
+        for metadata in filter(None, self.index.metadata):
+            for name in names:
+                if not isinstance(metadata.get(name), str | None):
+                    metadata[name] = json.dumps(metadata[name])
 
     def _check_expansion(self, size: int) -> None:
         if self._stored is not None and size + self._expanded > bombs.limit(self._stored):

@@ -1,29 +1,30 @@
-"""Adopting one shard: a single pass that hashes it, copies it if it is compressed, and stores its index."""
+"""Adopting one shard: a single pass that hashes it, copies it if need be, and stores its index."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, listing
 from tarlake.hashing import Words
-from tarlake.manifests import index
 from tarlake.manifests.index_builder import IndexBuilder
-from tarlake.manifests.model import IndexFile, Shard
-from tarlake.manifests.schema import Column, Schema
+from tarlake.manifests.model import Shard
+from tarlake.manifests.schema import LENGTH, Field, Schema
 from tarlake.shards import bombs
-from tarlake.shards.checksums import FileHasher, checksum
+from tarlake.shards.checksums import FileHasher
 from tarlake.shards.names import field_names
 from tarlake.shards.scan import Scanner, TarFault
 from tarlake.storage.outputs import Output, write_file
 from tarlake.storage.store import Store
 from tarlake.workers import ahead
+from tarlake.writers.adoption.patterns import is_of_a_dataset
 from tarlake.writers.adoption.records import Contents, Grouper
 from tarlake.writers.inputs import compression
 from tarlake.writers.inputs.sources import Source
 from tarlake.writers.lifting import Lifting
+from tarlake.writers.packing.keys import hashes_of
 
 _MAGIC_BYTES = 10
 _BLOCKS_AHEAD = 16
@@ -31,13 +32,18 @@ _BLOCKS_AHEAD = 16
 
 @dataclass(frozen=True)
 class Terms:
-    """What all shards of one adoption share. `settled` has the names that the dataset's extensions have."""
+    """What all shards of one adoption share.
+
+    `settled` has the field names of the dataset's extensions, and `texts` its columns of text.
+    """
 
     store: Store
     write_id: str
     lifting: Lifting
     skip_undecodable: bool
+    accept_cut: bool
     settled: Mapping[str, str]
+    texts: frozenset[str] = frozenset()
 
     def paths(self, number: int) -> tuple[str, str]:
         """Of a shard's copy, if it needs one, and of its index."""
@@ -53,7 +59,6 @@ class Adopted:
     contents: Contents
     names: dict[str, str]
     key_hashes: Words
-    is_closed: bool
 
 
 def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
@@ -63,7 +68,9 @@ def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
     grouper = Grouper(
         str(source), terms.lifting, terms.skip_undecodable, source.size if is_compressed else None
     )
-    hasher, copy = FileHasher(), Output(terms.store, copy_path) if is_compressed else None
+    is_copied = is_compressed or is_of_a_dataset(source.store)
+    copy = Output(terms.store, copy_path) if is_copied else None
+    hasher = FileHasher()
 
     def passing(blocks: Iterator[bytes]) -> Iterator[bytes]:
         done = 0
@@ -78,7 +85,12 @@ def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
     blocks = (block for block in compression.blocks(source))
     try:
         with closing(blocks) if source.store.is_local else ahead(blocks, _BLOCKS_AHEAD) as coming:
-            grouper.read(scanner := Scanner(passing(coming)))
+            scanner = Scanner(passing(coming))
+            grouper.read(scanner)
+        grouper.spell_out(terms.texts)
+        _check_end(scanner, terms.accept_cut)
+        hashes = hashes_of(grouper.index.keys)
+        _check_adjacent(grouper.index, hashes)
         if copy is not None:
             copy.finish()
     except BaseException as error:
@@ -92,43 +104,63 @@ def adopt_shard(terms: Terms, numbered: tuple[int, Source]) -> Adopted:
             raise InputError(f"{source} {error}") from None
         raise
 
-    builder, contents = grouper.index, grouper.contents
-    names, shard = field_names(contents.fields, terms.settled), None
+    builder = grouper.index
+    contents = grouper.contents
+    contents.skipped["cut_shard"] += not scanner.is_closed
+    contents.skipped["trailing_data"] += scanner.stray is not None
+    names = names_of(contents.fields, terms.settled)
+    shard = None
     if contents.records:
         builder.members.fields = [names[extension] for extension in builder.members.fields]
+        data, index_file = builder.encode(index_path, Schema({}, contents.metadata))
+        write_file(terms.store, index_path, data)
         shard = Shard(
-            copy_path if is_compressed else source.store.url,
+            copy_path if is_copied else source.store.url,
             scanner.position,
             hasher.hexdigest(),
-            _store_index(terms.store, index_path, builder, contents.metadata),
+            index_file,
             records=contents.records,
             rows=0,
             sequences=contents.records,
             head_records=1,
             head_rows=0,
-            adopted=not is_compressed,
+            adopted=not is_copied,
         )
-    hashes = np.fromiter(map(checksum, map(str.encode, builder.keys)), np.uint64, contents.records)
-    return Adopted(shard, contents, names, hashes, scanner.is_closed)
+    return Adopted(shard, contents, names, hashes)
 
 
-def renamed(store: Store, shard: Shard, names: Mapping[str, str], metadata: dict[str, Column]) -> Shard:
-    """The shard, with its index written again. `names` gives each field's new name for its old one."""
-    columns = {name: column.to_pylist() for name, column in index.read_columns(store, shard.index).items()}
-    builder = IndexBuilder()
-    for record, key in enumerate(columns["key"]):
-        builder.add(key, {name: columns[name][record] for name in metadata if name in columns})
-    for old, new in names.items():
-        sizes, checksums = columns[index.SIZE + old], columns[index.CHECKSUMS + old]
-        shapes = columns.get(index.SHAPE + old)
-        for record, offset in enumerate(columns[index.OFFSET + old]):
-            if offset != index.ABSENT:
-                shape = tuple(shapes[record]) if shapes else None
-                builder.members.add(new, record, offset, sizes[record], shape, checksums[record])
-    return msgspec.structs.replace(shard, index=_store_index(store, shard.index.path, builder, metadata))
+def names_of(fields: Mapping[str, Field], settled: Mapping[str, str]) -> dict[str, str]:
+    """The field name of each extension. One that batches need for another field's length is made longer."""
+    names = field_names(fields, settled)
+    lengths = {names[extension] + LENGTH for extension, entry in fields.items() if entry.padded}
+    for extension, name in names.items():
+        if name in lengths and extension not in settled:
+            names[extension] = f"{name}_" if name == extension else extension
+    return names
 
 
-def _store_index(store: Store, path: str, builder: IndexBuilder, metadata: dict[str, Column]) -> IndexFile:
-    data, file = builder.encode(path, Schema({}, metadata))
-    write_file(store, path, data)
-    return file
+def _check_end(scanner: Scanner, accept_cut: bool) -> None:
+    remedy = "Copy or download it again, or pass --accept-cut to adopt the records before that."
+    if not scanner.is_closed and not accept_cut:
+        raise TarFault(f"has no end marker, so it may be cut short at byte {scanner.position:,}. {remedy}")
+    if scanner.stray is not None and not accept_cut:
+        raise TarFault(
+            f"has data at byte {scanner.stray:,} that follows an end marker and is no tar. {remedy}"
+        )
+
+
+def _check_adjacent(builder: IndexBuilder, hashes: Words) -> None:
+    """Refuse a tar in which a key comes again with only other fields: its records would be in pieces."""
+    if len(np.unique(hashes)) == len(hashes):
+        return
+    records: defaultdict[str, set[int]] = defaultdict(set)
+    extensions: defaultdict[str, list[str]] = defaultdict(list)
+    for record, extension in zip(builder.members.records, builder.members.fields):
+        records[builder.keys[record]].add(record)
+        extensions[builder.keys[record]].append(extension)
+    for key, own in extensions.items():
+        if len(records[key]) > 1 and len(set(own)) == len(own):
+            raise TarFault(
+                f"has the members of {key!r} ({listing(own)}) in different places, so they would be "
+                "separate records. Pack it again with `tar --sort=name`, or unpack it for `write files`."
+            )

@@ -10,6 +10,7 @@ from tarlake.manifests.statistics import Moments
 from tarlake.shards.names import plain_text
 from tarlake.storage.store import Store
 from tarlake.workers import each
+from tarlake.writers.packing.keys import StoredKeys
 from tarlake.writers.packing.records import Intake, Record
 from tarlake.writers.packing.shard import ShardWriter
 
@@ -24,18 +25,21 @@ class Packer:
         self._store = store
         self._shard_size = shard_size
         self._paths: list[str] = []
+        self._stored = StoredKeys(store, change.shards)
         self.open_shard = self._next_shard()
 
     def write(self, key: str, fields: Mapping[str, Any], meta: Any, sequence: Any) -> None:
         if isinstance(key, str):
             if type(key) is not str:
                 key = plain_text(key)
-            if key <= self.open_shard.greatest_key and self.open_shard.has(key):
+            is_in_open_shard = key <= self.open_shard.greatest_key and self.open_shard.has(key)
+            if is_in_open_shard or (key <= self._stored.greatest and self._is_stored(key)):
                 raise InputError(f"The key {key!r} was written already. Give each record its own key.")
         record = self.intake.accept(key, fields, meta, sequence)
         try:
             if not self.open_shard.add(record):
                 self.change.shards.append(self.open_shard.finish(self.intake.schema, forget=True))
+                self._stored.greatest = max(self._stored.greatest, self.open_shard.greatest_key)
                 self.open_shard = self._next_shard()
                 self.open_shard.add(record)
             if self.intake.measured:
@@ -60,6 +64,13 @@ class Packer:
         self.open_shard.abandon()
         remove(self._store, self._paths)
 
+    def _is_stored(self, key: str) -> bool:
+        try:
+            return self._stored.has(key)
+        except BaseException:  # the store has failed, or has lost one of this write's files
+            self.is_broken = True
+            raise
+
     def _next_shard(self) -> ShardWriter:
         shard = ShardWriter(self._store, f"{self.change.id}-{len(self.change.shards):06d}", self._shard_size)
         self._paths += shard.paths
@@ -68,9 +79,18 @@ class Packer:
     def _measure(self, record: Record) -> None:
         for slot, payload in zip(record.slots, record.payloads):
             if payload.array is not None:
-                new, old = Moments.of(payload.array, slot.timed), self.change.moments.get(slot.name)
-                self.change.moments[slot.name] = new if old is None else old.merged(new)
+                moments = self.change.moments
+                moments[slot.name] = joined(moments.get(slot.name), Moments.of(payload.array, slot.timed))
                 payload.array = None  # the record may wait, and the caller's array must not
+
+
+def joined(old: Moments | None, new: Moments) -> Moments:
+    """Of a field that fits its schema, so that their shapes differ only if one is of empty lists alone."""
+    if old is None:
+        return new
+    if old.count.shape != new.count.shape:
+        return old if old.count.ndim else new
+    return old.merged(new)
 
 
 def remove(store: Store, paths: list[str]) -> None:

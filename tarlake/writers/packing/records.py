@@ -95,12 +95,14 @@ class Intake:
                     payload = slot.encode(fields[slot.label])
                 except InputError as error:
                     raise InputError(f"The field {slot.name!r} {error}.") from None
+                if payload.shape != slot.last_shape or payload.dtype is not slot.last_dtype:
+                    if payload.shape == (0,):
+                        payload = self._empty(slot) or payload
+                    is_new |= _form(slot, payload) not in slot.forms
                 if (size := payload.size) > MAX_MEMBER_BYTES:
                     raise InputError(f"The field {slot.name!r} is 8 GB or more. Split it over a sequence.")
                 if slot.timed:
                     rows = _rows(slot, payload, rows)
-                if payload.shape != slot.last_shape or payload.dtype is not slot.last_dtype:
-                    is_new |= _form(slot, payload) not in slot.forms
                 payloads.append(payload)
                 total += BLOCK + size + -size % BLOCK
             metadata = None if meta is None else self.metadata.known(meta)
@@ -114,6 +116,14 @@ class Intake:
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
         return Record(key, slots, payloads, total, rows or 0, metadata, belongs, continues)
+
+    def _empty(self, slot: Slot) -> Encoded | None:
+        """What `[]` stands for in this field, once other records have told."""
+        for known in (self._base.get(slot.name), self.schema.get(slot.name)):
+            if known is not None and known.dtype and known.shape and known.shape != (0,):
+                shape = [0, *(size or 0 for size in known.shape[1:])]
+                return slot.encode(np.zeros(shape, npy.parse_dtype(known.dtype)))
+        return None
 
     def _lay_out(self, labels: tuple[str, ...]) -> _Layout:
         if not labels:

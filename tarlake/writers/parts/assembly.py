@@ -6,17 +6,27 @@ import msgspec
 
 from tarlake.errors import InputError
 from tarlake.manifests.commit import Change
+from tarlake.manifests.model import Manifest
 from tarlake.manifests.statistics import Moments
 from tarlake.writers.packing.metadata import check_exact
+from tarlake.writers.packing.packer import joined
 from tarlake.writers.packing.records import check_same_sequence
 from tarlake.writers.parts.journal import Finished
+from tarlake.writers.parts.keys import PartKeys
+from tarlake.writers.transaction import contents
 
 
 class Assembly:
-    """Fills `change`. Parts may be added in any order."""
+    """Fills `change`. Parts may be added in any order.
 
-    def __init__(self, change: Change) -> None:
+    With `keys`, a key may come only once, and a part whose very bytes `base` has is passed over.
+    """
+
+    def __init__(self, change: Change, base: Manifest | None, keys: PartKeys | None) -> None:
+        self.keys = keys
+        self.passed_over = 0
         self._change = change
+        self._stored = contents(base.shards) if base and keys else set()
         self.results: list[Any] = []
         self.notes: list[str] = []
         self._huge_columns: set[str] = set()
@@ -27,6 +37,11 @@ class Assembly:
         while (due := self._early.pop(len(self.notes), None)) is not None:
             self.notes.append(due.path)
             self.results += due.results
+            if due.shards and contents(due.shards) <= self._stored:
+                self.passed_over += 1
+                continue
+            if self.keys is not None:
+                self.keys.add(due.number, due.shards)
             self._change.skipped.update(due.skipped)
             try:
                 if due.shards:
@@ -42,10 +57,11 @@ class Assembly:
         self._huge_columns.update(part.huge_columns)
         check_exact(change.schema, self._huge_columns)
         for name, stored in part.stats.items():
-            new, old = Moments.from_stored(stored), change.moments.get(name)
-            if old is not None and old.count.shape != new.count.shape:
+            old = change.moments.get(name)
+            new = Moments.from_stored(stored)
+            if old is not None and old.count.ndim == new.count.ndim and old.count.shape != new.count.shape:
                 raise InputError(f"The last axis of {name!r} varies in size. Take it out of `stats`.")
-            change.moments[name] = new if old is None else old.merged(new)
+            change.moments[name] = joined(old, new)
         first, *others = part.shards
         before, after = change.last_sequence, part.first_sequence
         if before is not None and after is not None and before.name == after.name:

@@ -23,7 +23,7 @@ _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__firstlineno__", "__
 def fingerprint(value: Any, with_files: bool = False) -> str:
     """A hash of the value's pickle, in which the user's functions, classes and modules stand in full.
 
-    `with_files`, the path of a local file stands with its size and time. What cannot be hashed is always new.
+    `with_files`, a local path stands with its size and time. What cannot be hashed is always new.
     """
     file = io.BytesIO()
     try:
@@ -75,7 +75,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, str | PurePath):
-            if self._with_files and os.path.isfile(value):
+            if self._with_files and os.path.exists(value):
                 return f"{os.path.abspath(value)!a} {os.path.getsize(value)} {os.stat(value).st_mtime_ns}"
             return ascii(value)  # and not by identity, as pickle would
         if isinstance(value, set | frozenset):

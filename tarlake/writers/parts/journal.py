@@ -79,9 +79,9 @@ class Journal:
                     return part
         return None
 
-    def own(self) -> list[Finished]:
-        """The parts that this write has finished, whether or not their workers got to say so."""
-        paths = [f"{FOLDER}/{file}" for file in self._store.sizes_in(FOLDER) if file.startswith(self._id)]
+    def own(self, names: list[str]) -> list[Finished]:
+        """Those of these parts that this write has finished, whether or not their workers got to say so."""
+        paths = [f"{FOLDER}/{self._id}-{name}.json" for name in names]
         return list(filter(None, each(self._read, paths, self._store.threads)))
 
     def forget(self, notes: list[str]) -> None:

@@ -19,8 +19,11 @@ log = logging.getLogger("tarlake")
 class Publication:
     """A `with` block that ends without `commit` keeps the finished parts, unless the input was at fault."""
 
-    def __init__(self, transaction: Transaction, journal: Journal, advance: Callable[[int], None]) -> None:
-        self.assembly = Assembly(transaction.change)
+    def __init__(
+        self, transaction: Transaction, journal: Journal, assembly: Assembly, advance: Callable[[int], None]
+    ) -> None:
+        self._assembly = assembly
+        self._begun: list[str] = []  # the names of parts
         self._transaction = transaction
         self._journal = journal
         self._advance = advance
@@ -45,48 +48,59 @@ class Publication:
         todo = self._unfinished(parts)
         if ray is None and workers == 1:
             for part in todo:
-                self.assembly.add(recipe(part, self._advance))
+                self._assembly.add(recipe(part, self._advance))
             return
         todo = (part._replace(units=list(part.units)) for part in todo)
         first = list(islice(todo, workers if ray is None else 0))
         if ray is None and len(first) <= 1:
             for part in first:
-                self.assembly.add(replace(recipe, threads=workers)(part, self._advance))
+                self._assembly.add(replace(recipe, threads=workers)(part, self._advance))
             return
-        self._has_workers, processes = True, max(len(first), 1)
+        self._has_workers = True
+        processes = max(len(first), 1)
         recipe = replace(recipe, threads=workers // processes if ray is None else 1)
         with closing(parallel.run(recipe, chain(parallel.drained(first), todo), processes, ray)) as finished:
             for one in finished:
-                self.assembly.add(one)
+                self._assembly.add(one)
                 self._advance(one.work)
         if ray is not None:
             self._transaction.sweep(sparing=self._transaction.change.shards)
 
     def commit(self) -> int:
-        version = self._transaction.commit(is_shared=True).version
-        self._journal.forget(self.assembly.notes)
+        keys = self._assembly.keys
+        if keys is not None:
+            keys.check()
+        if self._assembly.passed_over:
+            self._transaction.sweep(sparing=self._transaction.change.shards)
+        check = None if keys is None else lambda latest: keys.check(latest.shards)
+        version = self._transaction.commit(is_shared=True, check=check).version
+        self._journal.forget(self._assembly.notes)
         self._journal.close(is_committed=True)
         if kept := len(self._journal.kept):
-            log.warning("An earlier run had finished %d of the %d parts.", kept, len(self.assembly.notes))
+            log.warning("An earlier run had finished %d of the %d parts.", kept, len(self._assembly.notes))
         return version
 
     def _unfinished(self, parts: Iterable[Part]) -> Iterator[Part]:
         for part in parts:
             if (finished := self._journal.earlier(part.name)) is None:
+                self._begun.append(part.name)
                 yield part
             else:
-                self.assembly.add(finished)
+                self._assembly.add(finished)
                 self._advance(finished.work)
 
     def _tidy(self, keep: bool) -> None:
         """Remove what the next run could not use."""
-        own = self._journal.own()
+        own = self._journal.own(self._begun)
         if not keep:
             self._journal.forget([part.path for part in own])
+        # Asked after the notes, which a twin removes once it has committed their parts.
+        if self._transaction.is_overtaken():
+            self._transaction.keeps_files = True
+        elif not keep:
             self._transaction.sweep()
-            return
-        if self._has_workers:
+        elif self._has_workers:
             self._transaction.sweep(sparing=[shard for part in own for shard in part.shards])
-        if count := len(own) + len(self._journal.kept):
+        if keep and (count := len(own) + len(self._journal.kept)):
             self._transaction.keeps_files = True
             log.warning("Parts that are finished and kept: %d. Run the same write again to go on.", count)
