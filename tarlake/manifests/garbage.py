@@ -26,6 +26,7 @@ _OURS = {
     "shards": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.tar", re.ASCII),
     "_index": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.parquet", re.ASCII),
     "_assets": re.compile(rf"{_ID}-[\w.-]+", re.ASCII),
+    "_sources": re.compile(_ID),
     lease.FOLDER: re.compile(_ID),
 }
 _DRAFT = re.compile(r"\.\d{8}\.json\.[0-9a-f]{32}\.tmp")
@@ -95,7 +96,8 @@ def _unused(files: dict[str, int], needed: set[str], running: set[str]) -> dict[
         path: size
         for path, size in files.items()
         if owner(path) not in running
-        and posixpath.basename(path) not in needed
+        # No version needs a lease, though a table of sources has the same name.
+        and (path.startswith(lease.FOLDER) or posixpath.basename(path) not in needed)
         # A running append may have taken over an asset of the version that it started from.
         and not (running and path.startswith("_assets/"))
     }
@@ -136,7 +138,7 @@ def _sort_versions(
             expiring.append(number)
         else:
             kept += 1
-            files = [*manifest.shards, *(shard.index for shard in manifest.shards), *manifest.assets.values()]
+            files = [*manifest.shards, *(shard.index for shard in manifest.shards), *manifest.side_files]
             needed.update(posixpath.basename(file.path) for file in files)
     return sorted(expiring), needed
 

@@ -71,6 +71,19 @@ def test_the_files_of_a_converter_go_with_their_version(tmp_path, monkeypatch):
     assert gone == [f"{url}/{shard['path']}", f"{url}/{shard['index']['path']}"]
 
 
+def test_a_table_of_sources_stays_as_long_as_a_version_needs_it(tmp_path):
+    put(tmp_path / "in", [f"{number}.txt" for number in range(101)])
+    run("write", "files", tmp_path / "in", url := tmp_path / "data", "--workers", 1)
+    write_id = stored.manifest(url)["commit"]["id"]
+    write_keys(url, "a", "append")
+    put(url, [f"_writes/{write_id}"], b'{"expires": 0}')
+    gone = [one["url"] for one in gc(url, "--keep", 1, "--yes")["files"]]
+    assert (gone, os.listdir(url / "_sources")) == ([f"{url}/_writes/{write_id}"], [write_id])
+    write_keys(url, "b", "overwrite")
+    gc(url, "--keep", 1, "--yes")
+    assert os.listdir(url / "_sources") == []
+
+
 def test_keep_expires_old_versions_and_their_numbers_are_not_used_again(url):
     for keys, mode in (("a", "create"), ("b", "overwrite"), ("c", "append"), ("d", "append")):
         write_keys(url, keys, mode)
