@@ -1,8 +1,9 @@
 """The sources that a dataset has been given, so that an append which is run again adds nothing twice."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -58,8 +59,10 @@ class Ledger:
     def marks(self, sources: list[Source]) -> list[Mark]:
         unseen = [source for source in sources if source.store.url not in self._marks]
         threads = max((source.store.threads for source in unseen), default=1)
+        real_path = cache(os.path.realpath)  # many files share a folder
         for source, stamp in zip(unseen, each(Source.stamp, unseen, threads)):
-            self._marks[source.store.url] = Mark(_place(str(source)), source.size, stamp, source)
+            place = _place(str(source), real_path)
+            self._marks[source.store.url] = Mark(place, source.size, stamp, source)
         return [self._marks[source.store.url] for source in sources]
 
     def has(self, version: Manifest, marks: list[Mark]) -> list[bool]:
@@ -138,8 +141,11 @@ def table_of(marks: list[Mark]) -> bytes:
     return np.array(rows, "<u8").tobytes()
 
 
-def _place(url: str) -> int:
-    return checksum(os.fsencode(os.path.realpath(url) if protocol_of(url) == "file" else url))
+def _place(url: str, real_path: Callable[[str], str] = os.path.realpath) -> int:
+    if protocol_of(url) == "file":
+        folder, _, name = url.rpartition("/")
+        url = real_path(url) if os.path.islink(url) else f"{real_path(folder or '/').rstrip('/')}/{name}"
+    return checksum(os.fsencode(url))
 
 
 def _stamp(mark: Mark) -> int:

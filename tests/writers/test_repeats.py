@@ -81,7 +81,8 @@ def test_a_source_is_known_through_a_link_and_after_a_touch(tmp_path):
     append(folder, url)
     (tmp_path / "link").symlink_to(folder)
     os.utime(folder / "001.npy", (0, 0))
-    assert append(tmp_path / "link", url) == 1
+    (tmp_path / "other.npy").symlink_to(folder / "001.npy")
+    assert append([tmp_path / "link", tmp_path / "other.npy"], url) == 1
 
 
 @pytest.mark.parametrize("now", [[[2]], [[1], [2]]], ids=["same size", "grown"])
