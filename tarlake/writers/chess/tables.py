@@ -46,7 +46,7 @@ class TableUnit:
 
 
 def is_table(source: Source) -> bool:
-    return source.store.read_range("", 0, 4) == b"PAR1"
+    return source.read(0, 4) == b"PAR1"
 
 
 def check(source: Source) -> None:

@@ -10,7 +10,6 @@ from tarlake.errors import InputError
 from tarlake.writers.inputs.sources import Source
 
 _PAGE_BUFFER = 1 << 20
-_LFS_POINTER = b"version https://git-lfs"
 
 
 @contextmanager
@@ -21,9 +20,6 @@ def opened(source: Source, on_read: Callable[[int], None] = lambda size: None) -
                 file, pre_buffer=False, buffer_size=_PAGE_BUFFER, page_checksum_verification=True
             )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            file.seek(0)
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise InputError(f"{source} is only a Git LFS pointer. Run `git lfs pull`.") from None
             reason = str(error).strip().partition("\n")[0].rstrip(". ")
             raise InputError(f"{source} is cut, damaged or not Parquet ({reason}). Copy it again.") from None
 

@@ -4,31 +4,43 @@ import glob
 import io
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tarlake.errors import InputError, MissingFileError, listing
 from tarlake.storage.failures import explained
 from tarlake.storage.store import Store
+from tarlake.writers.inputs import pointers
 
 Location: TypeAlias = str | os.PathLike[str]
 Locations: TypeAlias = Location | Iterable[Location]
 
 _COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
 _STAMPS = ("ETag", "etag", "blob_id", "generation", "LastModified", "Last-Modified", "mtime", "created")
-_LOCAL_BUFFER, _REMOTE_BUFFER = 64 << 10, 8 << 20
+_BUFFER = 64 << 10
+_LARGE_BUFFER = 8 << 20
+_SHARD_NUMBER = re.compile(r"(?<=\w)(-\d+(-of-\d+)?|\.\d+)$")  # as in train.jsonl-00000-of-00008
+_PAPERS = re.compile(
+    r"(licen[cs]e|copying|readme)([-_.].*)?|notice|authors|citation|change(log|s)|requirements"
+    r"|(md5|sha\d*|check)sums?"
+)
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file, whose URL is that of `store`. `named` is false if a folder or a glob led to it."""
+    """One file, whose URL is that of `store`.
+
+    It is `named` unless a folder or a glob led to it, and `in_folder` if only its suffix picked it.
+    """
 
     store: Store
     size: int
     named: bool
     listed_stamp: str = field(default="", compare=False)
+    in_folder: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         return os.fsencode(str(self.store)).decode(errors="replace")  # a file's name need not be UTF-8
@@ -39,9 +51,15 @@ class Source:
 
     @property
     def suffix(self) -> str:
-        """In lower case and without that of a compression: `.jsonl` for `A.JSONL.gz`."""
-        stem, suffix = posixpath.splitext(self.name.lower())
-        return posixpath.splitext(stem)[1] if suffix in _COMPRESSED else suffix
+        """In lower case, without a compression or a shard's number: `.jsonl` for `A.JSONL-007.gz`."""
+        stem, suffix = posixpath.splitext(_SHARD_NUMBER.sub("", self.name.lower()))
+        if suffix in _COMPRESSED:
+            suffix = posixpath.splitext(_SHARD_NUMBER.sub("", stem))[1]
+        return suffix
+
+    @property
+    def is_named_compressed(self) -> bool:
+        return _SHARD_NUMBER.sub("", self.name.lower()).endswith(_COMPRESSED)
 
     def stamp(self) -> str:
         """Text that changes when the file does. Empty if the store does not tell."""
@@ -52,26 +70,46 @@ class Source:
             self.store.request("read", "", lambda files, name: files.info(name))
         )
 
-    def read(self, start: int, stop: int) -> bytes:
-        """The stored bytes in this range, or up to the end."""
-        stop = min(stop, self.size)
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """The stored bytes in this range, or up to the end. A pointer in the file's place is an error."""
+        stop = self.size if stop is None else min(stop, self.size)
+        if self.size <= pointers.LONGEST:
+            whole = self._read(0, self.size)
+            pointers.refuse(self, whole)
+            return whole[start:stop]
+        return self._read(start, stop)
+
+    def open(
+        self,
+        on_read: Callable[[int], None] = lambda size: None,
+        span: range | None = None,
+        ahead: bool = True,
+    ) -> io.BufferedReader:
+        """The file as stored, seekable.
+
+        Args:
+            on_read: It is told the size of each read from the store.
+            span: The bytes that are to pass for the whole file.
+            ahead: Whether to fetch a remote file in large ranges, for reading much of it.
+        """
+        ranges = _Ranges(self, on_read, range(self.size) if span is None else span)
+        return io.BufferedReader(ranges, _LARGE_BUFFER if ahead and not self.store.is_local else _BUFFER)
+
+    def _read(self, start: int, stop: int) -> bytes:
         data = self.store.read_range("", start, stop)
         if len(data) < stop - start:
             raise InputError(f"{self} became shorter while it was read. Write again once it is whole.")
         return data
 
-    def open(self, on_read: Callable[[int], None] = lambda size: None) -> io.BufferedReader:
-        """The file as stored, seekable. `on_read` is told the size of each read from the store."""
-        return io.BufferedReader(
-            _Ranges(self, on_read), _LOCAL_BUFFER if self.store.is_local else _REMOTE_BUFFER
-        )
-
 
 class _Ranges(io.RawIOBase):
     """Reads through `Store`, which retries each range and explains its failures."""
 
-    def __init__(self, source: Source, on_read: Callable[[int], None]) -> None:
-        self._source, self._on_read, self._position = source, on_read, 0
+    def __init__(self, source: Source, on_read: Callable[[int], None], span: range) -> None:
+        self._source = source
+        self._on_read = on_read
+        self._span = span
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -80,14 +118,17 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._source.size)[whence]
+        position = offset + (0, self._position, len(self._span))[whence]
         if position < 0:
             raise OSError("the file is too short")
         self._position = position
         return position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._source.read(self._position, self._position + min(len(buffer), _REMOTE_BUFFER))
+        wanted = self._span[self._position :][: min(len(buffer), _LARGE_BUFFER)]
+        if not wanted:
+            return 0
+        data = self._source.read(wanted.start, wanted.stop)
         buffer[: len(data)] = data
         self._position += len(data)
         self._on_read(len(data))
@@ -100,8 +141,9 @@ def expand(
     """The files at the locations, and how many others were left out for each reason.
 
     Locations keep their order, and the files of each are sorted. A folder gives the files below it that have
-    one of `suffixes`, or with None all of them, empty ones too. Hidden files and the dataset's own are
-    ignored. A source has the dataset's storage options unless the dataset is on another kind of store.
+    one of `suffixes`, but for a licence and the like, or with None all of them, empty ones too. Hidden files
+    and the dataset's own are ignored. A source has the dataset's storage options unless the dataset is on
+    another kind of store.
     """
     sources: list[Source] = []
     skipped: Counter[str] = Counter()
@@ -118,10 +160,10 @@ def expand(
                 continue
             if suffixes is None:
                 sources.append(source)
-            elif in_folder and source.suffix not in suffixes:
+            elif in_folder and (source.suffix not in suffixes or _is_paper(source)):
                 skipped["other_file"] += 1
             elif source.size:
-                sources.append(source)
+                sources.append(replace(source, in_folder=in_folder))
             elif source.named:
                 raise empty(source)
             else:
@@ -130,8 +172,9 @@ def expand(
             if suffixes is None:
                 raise InputError(f"{store} has no file to read. Check the path.")
             raise InputError(
-                f"{store} has no file to read: none that ends in {listing(suffixes)} and is not empty. "
-                "Check the path. Files with other names can be given by a glob, such as 'folder/*'."
+                f"{store} has no file to read: none that ends in {listing(suffixes)}, is not empty, and is "
+                "no licence or read-me. Check the path. Other files can be given by a glob, such as "
+                "'folder/part-*'."
             )
     return sources, skipped
 
@@ -154,13 +197,14 @@ def _files(store: Store) -> list[tuple[Source, bool]]:
 
 
 def _matches(store: Store) -> list[tuple[Source, bool]]:
-    if store.protocol == "http" or not glob.has_magic(store.url):
+    spelled = store.resolve("")[1].split("/")
+    fixed = 0 if store.protocol == "http" else _fixed_names(store, spelled)
+    if store.protocol == "http" or fixed == len(spelled):
         store.check_bucket()
         raise InputError(f"The source {store} does not exist. Check the path.")
-    entries = store.request("list", "", lambda filesystem, name: filesystem.glob(name, detail=True))
-    spelled = store.resolve("")[1].split("/")
-    fixed = next((at for at, part in enumerate(spelled) if glob.has_magic(part)), 0)
-    wants_hidden = any(part.startswith(".") for part in spelled[fixed:])
+    pattern = "/".join([*map(glob.escape, spelled[:fixed]), *spelled[fixed:]])
+    entries = store.request("list", "", lambda filesystem, _: filesystem.glob(pattern, detail=True))
+    wants_hidden = any(name.startswith(".") for name in spelled[fixed:])
     found: dict[str, tuple[Source, bool]] = {}
     for name, entry in entries.items():
         if wants_hidden or not any(map(_is_hidden, name.split("/")[fixed:])):
@@ -172,6 +216,19 @@ def _matches(store: Store) -> list[tuple[Source, bool]]:
     if not found:
         raise InputError(f"No file matches {store}. Check the pattern.")
     return [found[url] for url in sorted(found)]
+
+
+def _fixed_names(store: Store, spelled: list[str]) -> int:
+    """How many of a path's first names are no patterns. That of a folder is none, though it has brackets."""
+
+    def is_folder(count: int) -> bool:
+        path = "/".join(spelled[:count])
+        return bool(store.request("list", "", lambda filesystem, _: filesystem.isdir(path)))
+
+    for at, name in enumerate(spelled):
+        if glob.has_magic(name) and not (name.strip("*?") and is_folder(at + 1)):
+            return at
+    return len(spelled)
 
 
 def _below(folder: Store) -> list[Source]:
@@ -199,6 +256,12 @@ def _walk(folder: str, above: frozenset[str]) -> dict[str, Mapping[str, Any]]:
     return entries
 
 
+def _is_paper(source: Source) -> bool:
+    """Whether it is one of the texts that come with a dataset, and tell of it."""
+    stem, suffix = posixpath.splitext(source.name.lower())
+    return suffix in (".txt", ".text") and bool(_PAPERS.fullmatch(stem))
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
@@ -211,8 +274,15 @@ def _sibling(store: Store, name: str) -> Store:
     """The file that the store's file system lists as `name`."""
     if store.is_local:
         return Store.at(name)
-    _, link, outer = store.url.partition("::")
-    return Store.at(f"{store.url.partition('://')[0]}://{name.lstrip('/')}{link}{outer}", store.options)
+    url, link, outer = store.url.partition("::")
+    protocol, _, rest = url.partition("://")
+    # A listed name may lack the URL's host or user. Those are what the URL has before the names they share.
+    start = rest.split("/")
+    own = list(filter(None, store.resolve("")[1].split("/")))
+    while start and own and start[-1] == own[-1]:
+        del start[-1], own[-1]
+    path = "/".join([*start, *name.lstrip("/").split("/")[len(own) :]])
+    return Store.at(f"{protocol}://{path}{link}{outer}", store.options)
 
 
 def _source(store: Store, entry: Mapping[str, Any], named: bool) -> Source:

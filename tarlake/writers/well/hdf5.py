@@ -12,7 +12,6 @@ import numpy as np
 
 from tarlake.errors import InputError, TarlakeError
 from tarlake.extras import require
-from tarlake.storage.failures import explained
 from tarlake.workers import each
 from tarlake.writers.inputs.sources import Source
 
@@ -32,8 +31,7 @@ def open_hdf5(source: Source, block: int) -> Iterator[Any]:
     with ExitStack() as stack:
         remote = None
         if source.store.is_local:
-            with explained("read", source.store.url):
-                open(source.store.url, "rb").close()  # HDF5 would report a forbidden file as a damaged one
+            source.read(0, 1)  # HDF5 would report a forbidden file, or a pointer, as a damaged one
         else:
             remote = stack.enter_context(_Remote(source, block))
         try:

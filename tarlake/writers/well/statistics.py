@@ -12,6 +12,7 @@ from tarlake.extras import require
 from tarlake.manifests.model import Statistics
 from tarlake.manifests.statistics import Moments
 from tarlake.storage.store import Store
+from tarlake.writers.inputs import pointers
 from tarlake.writers.well.header import Variable
 
 Table: TypeAlias = dict[str, list[float]]  # each statistic's value for each channel
@@ -24,7 +25,9 @@ def read_published(store: Store, fields: Mapping[str, Sequence[Variable]]) -> di
     """The table of each stored field, or None if there is no such file."""
     yaml = require("yaml", "well", "Reading stats.yaml")
     try:
-        document = yaml.load(store.read(""), yaml.BaseLoader)  # all text: `on` and `1e-4` keep their sense
+        content = store.read("")
+        pointers.refuse(store, content)
+        document = yaml.load(content, yaml.BaseLoader)  # all text, so that `on` and `1e-4` keep their sense
     except MissingFileError:
         return None
     except yaml.YAMLError as error:
