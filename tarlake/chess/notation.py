@@ -8,12 +8,12 @@ from tarlake.chess.rules import castling_targets, is_safe, reach
 from tarlake.chess.scanning import (
     CASTLING,
     CLOSE_VARIATION,
-    DASH,
     DIGIT,
     JOINT,
     LETTER,
     OPEN_VARIATION,
     Text,
+    after_dash,
     is_in,
     packed,
     peek,
@@ -69,7 +69,7 @@ def _castling(board: Board, text: Text, at: int) -> tuple[int, Squares, int, int
     count, after, ahead = 0, at, at
     while count <= 3 and is_in(text, ahead, CASTLING):
         count, after = count + 1, ahead + 1
-        ahead = after + (peek(text, after) == DASH)
+        ahead = after_dash(text, after)
     if not 2 <= count <= 3 or is_in(text, after, LETTER):
         return _ANY_PIECE, NONE, -1, at
     home = 56 * turn(board) + 4

@@ -28,8 +28,8 @@ from tarlake.chess.scanning import (
     SEMICOLON,
     SIGN,
     SPACE,
-    STAR,
     Text,
+    after_dash,
     find,
     is_first_number,
     is_in,
@@ -54,9 +54,10 @@ SECTION, OFFSET, STATUS, PLIES, RESULT, FIRST_TOKEN, _SPANS = range(7)
 _GAMES_AT_ONCE = 1024
 _TOKENS_AT_ONCE = 1 << 17
 _HEADER_BYTES = 2048  # how much of a header is searched for a repeated name
-_CASTLING, _UCI_NULL, _NULL = packed("0-0"), packed("0000"), packed("--")
+_UCI_NULL = packed("0000")
+_NULL = packed("--")
 _NO_MOVE = -4
-_DOLLAR = ord("$")
+_DOLLAR, _ZERO = b"$0"
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,16 @@ class Games:
         return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist())]
 
 
-def read_games(data: bytes, boundaries: Ints, max_ply: int, are_rows: bool = False) -> Iterator[Games]:
-    """The games of each section, some at a time. All moves are checked, and the first `max_ply` are kept.
+def read_games(data: bytes, boundaries: Ints, max_ply: int | None, are_rows: bool = False) -> Iterator[Games]:
+    """The games of each section, some at a time. All moves are checked, and with `max_ply` the first kept.
 
     Sections that `are_rows` of a table have their tags elsewhere, so even an empty one is a game.
     """
     text, boundaries = np.frombuffer(data, np.uint8), np.array(boundaries, np.int64)
     if boundaries[0] < 0 or boundaries[-1] > len(data) or (np.diff(boundaries) < 0).any():
         raise ValueError("The sections are not inside the data.")
+    longest = int(np.diff(boundaries).max(initial=0))  # no move is shorter than a byte
+    max_ply = min(max_ply or longest, longest)
     section = at = 0
     while section < len(boundaries) - 1:
         table = np.empty((_GAMES_AT_ONCE, _SPANS + 2 * len(NAMES)), np.int64)
@@ -183,11 +186,10 @@ def _read_moves(
             at = find(text, at, LF, CR)
         elif depth or byte == OPEN_VARIATION:
             at, depth = at + 1, depth + (byte == OPEN_VARIATION) - (byte == CLOSE_VARIATION)
-        elif CLASSES[byte] & LETTER or word_at(text, at, 3) == _CASTLING:
+        elif CLASSES[byte] & LETTER or _is_castling_in_zeros(text, at):
             token, at = read_move(board, text, at)
-        elif (CLASSES[byte] & DIGIT or byte == STAR) and result_at(text, at) != NO_RESULT:
-            row[RESULT] = result_at(text, at)
-            at += 1 if byte == STAR else 3 if peek(text, at + 1) == DASH else 7
+        elif result_at(text, at)[0] != NO_RESULT:
+            row[RESULT], at = result_at(text, at)
             break
         else:
             token, at = _read_symbol(text, at)
@@ -202,6 +204,14 @@ def _read_moves(
         status = OTHER_TEXT if has_prose else _NOTHING
     row[STATUS], row[PLIES] = status, plies
     return at
+
+
+@subroutine
+def _is_castling_in_zeros(text: Text, at: int) -> bool:
+    if text[np.uint64(at)] != _ZERO:
+        return False
+    second = after_dash(text, at + 1)
+    return second > at + 1 and peek(text, second) == _ZERO
 
 
 @subroutine

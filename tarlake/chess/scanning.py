@@ -41,7 +41,15 @@ def packed(word: str) -> int:
     return int.from_bytes(word.encode(), "little")
 
 
-_WHITE_WINS_TEXT, _BLACK_WINS_TEXT, _DRAW_TEXT = map(packed, RESULTS[1:])
+_ZERO, _COLON, _COMMA, _FIVE = b"0:,5"
+_FRACTION = packed("1/2")
+_HALF_SIGN = packed("½")
+_HALF_IN_LATIN1 = ord("½")
+_DASHES_IN_UTF8 = tuple(map(packed, "‐‑‒–—−"))  # what a word processor makes of a hyphen
+_DASHES_IN_CP1252 = tuple("–—".encode("cp1252"))
+_OPENING_QUOTES = (QUOTE, "“".encode()[0], *"“„".encode("cp1252"))  # by their first bytes
+_ASCII = 128
+_NO_SCORE = -1
 
 
 @subroutine
@@ -91,16 +99,53 @@ def find(text: Text, at: int, one: int, other: int) -> int:
 
 
 @subroutine
-def result_at(text: Text, at: int) -> int:
-    """The place in `RESULTS` of the one that is written here, or else `NO_RESULT`."""
-    word = word_at(text, at, 3)
-    if word == _WHITE_WINS_TEXT:
-        return _WHITE_WINS
-    if word == _BLACK_WINS_TEXT:
-        return _BLACK_WINS
-    if word == _DRAW_TEXT & 0xFFFFFF and word_at(text, at, 7) == _DRAW_TEXT:
-        return _DRAW
-    return _UNKNOWN if word & 0xFF == STAR else NO_RESULT
+def after_dash(text: Text, at: int) -> int:
+    """Where the dash that is written here ends, or else `at`."""
+    byte = peek(text, at)
+    if byte < _ASCII:
+        return at + (byte == DASH)
+    if byte in _DASHES_IN_CP1252:
+        return at + 1
+    return at + 3 * (word_at(text, at, 3) in _DASHES_IN_UTF8)
+
+
+@subroutine
+def _score(text: Text, at: int) -> tuple[int, int]:
+    """One side's half points, or else `_NO_SCORE`, and where they end."""
+    byte = peek(text, at)
+    following = peek(text, at + 1)
+    if byte == ONE_DIGIT:
+        return (1, at + 3) if word_at(text, at, 3) == _FRACTION else (2, at + 1)
+    if byte == _ZERO:
+        is_half = following in (DOT, _COMMA) and peek(text, at + 2) == _FIVE
+        return (1, at + 3) if is_half else (0, at + 1)
+    if byte | following << 8 == _HALF_SIGN:
+        return 1, at + 2
+    if byte == _HALF_IN_LATIN1 and (at == 0 or text[at - 1] < _ASCII or text[at - 1] in _DASHES_IN_CP1252):
+        return 1, at + 1
+    return _NO_SCORE, at
+
+
+@subroutine
+def result_at(text: Text, at: int) -> tuple[int, int]:
+    """The place in `RESULTS` of the one that is written here, or else `NO_RESULT`, and where it ends.
+
+    A half is `1/2`, `½`, `0.5` or `0,5`, and a dash or a colon parts the scores. `1/2` may end a line alone.
+    """
+    if peek(text, at) == STAR:
+        return _UNKNOWN, at + 1
+    white, stop = _score(text, at)
+    if white == _NO_SCORE:
+        return NO_RESULT, at
+    middle = skip(text, stop, SPACE)
+    if white == 1 and peek(text, at) != _ZERO and is_in(text, middle, LINE_END):
+        return _DRAW, stop
+    second = after_dash(text, middle) + (peek(text, middle) == _COLON)
+    black, stop = _score(text, skip(text, second, SPACE))
+    is_longer = is_in(text, stop, DIGIT) and peek(text, middle) != DASH  # as the time 1:05 is
+    if second == middle or black == _NO_SCORE or white + black != 2 or is_longer:
+        return NO_RESULT, at
+    return (_BLACK_WINS, _DRAW, _WHITE_WINS)[white], stop
 
 
 @subroutine
@@ -110,7 +155,7 @@ def is_tag(text: Text, at: int) -> bool:
         return False
     name = skip(text, at + 1, SPACE)
     after = skip(text, name, NAME)
-    return after > name and peek(text, skip(text, after, SPACE)) == QUOTE
+    return after > name and peek(text, skip(text, after, SPACE)) in _OPENING_QUOTES
 
 
 @subroutine

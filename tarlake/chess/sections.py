@@ -12,13 +12,11 @@ from tarlake.chess.scanning import (
     CLOSE_TAG,
     CR,
     LF,
-    NO_RESULT,
     OPEN_COMMENT,
     PERCENT,
     QUOTE,
     SEMICOLON,
     SPACE,
-    STAR,
     Text,
     find,
     is_first_number,
@@ -34,7 +32,7 @@ from tarlake.runs import Ints
 LOOKAHEAD = 4096  # a start is certain once this many bytes follow it
 
 _USUAL_SECTION = 256  # bytes, at the least
-_TWO = ord("2")
+_LONGEST_RESULT = 11  # bytes, of `1/2 – 1/2`
 _TAG, _MOVES, _RESULT = range(3)  # how a line ends
 
 
@@ -81,7 +79,7 @@ def _kind_of_line(text: Text, at: int, stop: int) -> int:
     last = text[stop - 1]
     if last == CLOSE_TAG and stop - 2 > at and text[stop - 2] == QUOTE:
         return _TAG
-    length = 1 if last == STAR else 7 if last == _TWO else 3
-    if stop - length >= at and result_at(text, stop - length) != NO_RESULT:
-        return _RESULT
+    for start in range(stop - 1, max(at, stop - _LONGEST_RESULT) - 1, -1):
+        if result_at(text, start)[1] == stop:
+            return _RESULT
     return _TAG if looks_like_tag(text, at) else _MOVES

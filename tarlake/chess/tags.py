@@ -22,18 +22,33 @@ _REMEMBERED_BYTES = 100
 _remembering = functools.cache(functools.lru_cache(maxsize=10_000))
 _STANDARD = {"", "standard", "chess", "classical", "normal", "from position", "fromposition"}
 _START = re.compile(r"rnbqkbnr/p{8}/8/8/8/8/P{8}/RNBQKBNR\s+w\s+(KQkq|HAha|AHah)(\s+-(\s.*)?)?")
+_HALF = re.compile(r"1/2|0?[.,]5")
+_DASH = re.compile(r"[‐‑‒–—−:]")
+_RESULTS = {
+    "1-0": re.compile(r"1([.,]0)?-0(?!\d)"),
+    "0-1": re.compile(r"0([.,]0)?-1(?!\d)"),
+    "1/2-1/2": re.compile(r"½-½|=-=|(½|=|draw)\Z"),
+}
 _RATING = re.compile(r"[0-9]{1,9}(?=(\.0*)?\Z)")  # a table with gaps may hold ratings as floats
 
 
 def text(value: bytes) -> str | None:
-    """From UTF-8 or else Latin-1. None for what is empty or unknown, such as `?` and `????.??.??`."""
+    """From UTF-8 or else Windows-1252. None for what is empty or unknown, such as `?` and `????.??.??`."""
     try:
         decoded = value.decode()
     except UnicodeDecodeError:
-        decoded = value.decode("latin-1")
+        decoded = value.decode("cp1252", "replace")
     if "\\" in decoded:
         decoded = re.sub(r'\\(["\\])', r"\1", decoded)
-    return decoded.strip() if decoded.strip("?. ") else None
+    decoded = decoded.strip().strip("“”„")  # a word processor's quotes are part of what the scanner finds
+    return decoded if decoded.strip("?. ") else None
+
+
+def result(value: bytes) -> str:
+    """`1-0`, `0-1`, `1/2-1/2` or `*`, however it is spelled."""
+    spelled = re.sub(r"\s", "", text(value) or "").lower()
+    spelled = _DASH.sub("-", _HALF.sub("½", spelled))
+    return next((name for name, pattern in _RESULTS.items() if pattern.match(spelled)), "*")
 
 
 def rating(value: bytes) -> int | None:

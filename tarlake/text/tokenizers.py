@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tarlake.errors import InputError, listing
 
 ASSET = "tokenizer.json"
+LIMIT_ASSET = "vocab_size.txt"  # where the first release kept a limit, beside a tokenizer without one
 END_OF_TEXT = "<|endoftext|>"
 
 Ids: TypeAlias = NDArray[np.uint32]
@@ -19,17 +20,21 @@ Ids: TypeAlias = NDArray[np.uint32]
 _UNKNOWN = 2**32 - 1
 
 
-class _Characters(msgspec.Struct, tag_field="kind", tag="char"):
+class _Stored(msgspec.Struct, tag_field="kind", kw_only=True, omit_defaults=True):
+    vocab_size: int | None = None  # ids from this one up are dropped
+
+
+class _Characters(_Stored, tag="char"):
     characters: str
 
 
-class _BytePairs(msgspec.Struct, tag_field="kind", tag="tiktoken"):
+class _BytePairs(_Stored, tag="tiktoken"):
     pattern: str
     tokens: list[bytes | None]  # by id, with None where an id is not a merged token
     end_of_text: int | None
 
 
-class _HuggingFace(msgspec.Struct, tag_field="kind", tag="huggingface"):
+class _HuggingFace(_Stored, tag="huggingface"):
     definition: msgspec.Raw  # the content of a `tokenizer.json`
     end_of_text: int | None
 
@@ -49,7 +54,7 @@ class Tokenizer(ABC):
         """The ids of the text, with none added before or after."""
         if not isinstance(text, str):
             raise InputError(f"Cannot encode {type(text).__name__}. Pass a str.")
-        ids: list[int] = self.encode_many([text])[0].tolist()
+        ids: list[int] = self.encode_many([without_half_pairs(text)])[0].tolist()
         return ids
 
     def decode(self, ids: ArrayLike) -> str:
@@ -166,8 +171,44 @@ class HuggingFaceTokenizer(Tokenizer):
         return str(self._backend.decode(ids.tolist(), skip_special_tokens=False))
 
 
-def load(data: bytes) -> Tokenizer:
-    """The tokenizer that the asset `ASSET` holds."""
+class LimitedTokenizer(Tokenizer):
+    """The tokenizer `whole` without its ids from `limit` up. `encode` drops those, as the write did."""
+
+    def __init__(self, whole: Tokenizer, limit: int) -> None:
+        self.whole = whole
+        self.limit = limit
+        self.vocab_size = min(whole.vocab_size, limit)
+        is_kept = whole.end_of_text is not None and whole.end_of_text < limit
+        self.end_of_text = whole.end_of_text if is_kept else None
+
+    def encode_many(self, texts: Sequence[str]) -> list[Ids]:
+        return [ids[ids < self.vocab_size] for ids in self.whole.encode_many(texts)]
+
+    def dump(self) -> bytes:
+        stored = _parsed(self.whole.dump())
+        return msgspec.json.encode(msgspec.structs.replace(stored, vocab_size=self.limit))
+
+    def _decode(self, ids: Ids) -> str:
+        return self.whole.decode(ids)
+
+
+def load(data: bytes, limit: bytes | None = None) -> Tokenizer:
+    """The tokenizer that the asset `ASSET` holds. `limit` is the asset `LIMIT_ASSET`, if there is one."""
+    stored = _parsed(data)
+    whole: Tokenizer
+    if isinstance(stored, _Characters):
+        whole = CharTokenizer(stored.characters)
+    elif isinstance(stored, _BytePairs):
+        ranks = {token: rank for rank, token in enumerate(stored.tokens) if token is not None}
+        whole = BytePairTokenizer(stored.pattern, ranks, stored.end_of_text)
+    else:
+        whole = HuggingFaceTokenizer(bytes(stored.definition).decode(), stored.end_of_text)
+    size = stored.vocab_size if limit is None else int(limit)
+    return whole if size is None else LimitedTokenizer(whole, size)
+
+
+def _parsed(data: bytes) -> _Characters | _BytePairs | _HuggingFace:
+    stored: _Characters | _BytePairs | _HuggingFace
     try:
         stored = msgspec.json.decode(data, type=_Characters | _BytePairs | _HuggingFace)
     except msgspec.DecodeError as error:
@@ -175,12 +216,16 @@ def load(data: bytes) -> Tokenizer:
             f"The asset {ASSET!r} is not a tokenizer that this release of tarlake knows ({error}). "
             "If `tarlake write text` stored it, upgrade tarlake."
         ) from None
-    if isinstance(stored, _Characters):
-        return CharTokenizer(stored.characters)
-    if isinstance(stored, _BytePairs):
-        ranks = {token: rank for rank, token in enumerate(stored.tokens) if token is not None}
-        return BytePairTokenizer(stored.pattern, ranks, stored.end_of_text)
-    return HuggingFaceTokenizer(bytes(stored.definition).decode(), stored.end_of_text)
+    return stored
+
+
+def without_half_pairs(text: str) -> str:
+    """With U+FFFD for each half of a surrogate pair, as in a post that was cut inside an emoji."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def code_points(text: str) -> Ids:

@@ -90,7 +90,7 @@ def test_a_move_may_be_written_in_many_ways(moves, ending):
         PROMOTING + "bxa8",
         PROMOTING + "bxa8=K",
         CASTLING + "Kg1",
-        CASTLING + "O–O",
+        CASTLING + "O~O",
         CASTLING + "Kf1 a6 6. Ke1 a5 7. O-O",
         CASTLING + "Kf1 a6 6. e1g1",
         "1. e4 {never closed e5",

@@ -62,7 +62,7 @@ def write(tmp_path):
 )
 def test_a_real_file_gives_the_games_of_python_chess(shared, write, name, kept, skipped, plies):
     content = (shared / f"chess/{name}.pgn").read_bytes()
-    url = write(content)
+    url = write(content, "--max-ply", 255)
     found = stored(url)
     assert (len(found), info(url)["skipped"], sum(row[1] for _, _, row in found)) == (kept, skipped, plies)
     expected = []
@@ -168,6 +168,40 @@ def test_the_result_is_the_tag_or_else_what_ends_the_moves(write):
     assert [tokens[0] for _, tokens, _ in stored(url)] == [4274, 4273, 4276, 4277]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+def test_a_result_is_read_however_it_is_spelled(write, encoding):
+    spellings = {
+        "1/2-1/2": ["½-½", "0.5-0.5", "0,5:0,5", "½–½", "½ - ½", "1/2 – 1/2", "1/2", "½"],
+        "1-0": ["1–0", "1:0", "1 - 0"],
+        "0-1": ["0—1", "0:1"],
+    }
+    moves = oracle.movetext(MOVES)
+    text, expected = "", []
+    for result, spelled in spellings.items():
+        for one in spelled:
+            text += f'[Result "{one}"]\n\n{moves}\n\n[Result “{one}”]\n\n{moves} *\n\n{moves} {one}\n\n'
+            expected += [(oracle.tokens(result, MOVES), result)] * 3
+    url = write(text.replace("\n", "\r\n").encode(encoding))
+    assert [(tokens, row[0]) for _, tokens, row in stored(url)] == expected
+    assert not info(url)["skipped"]
+
+
+def test_numbers_and_letters_that_resemble_a_result_end_no_game(write):
+    moves = "1. e4 0.5 e5 1:05 2. Nf3 0:10 Nc6 н 3. Bc4 Bc5 4. 0–0 Nf6 5. d3 O—O"
+    (game,) = oracle.games("1. e4 e5 2. Nf3 Nc6 3. Bc4 Bc5 4. O-O Nf6 5. d3 O-O")
+    assert [tokens for _, tokens, _ in stored(write(f"{moves} 0-1"))] == [
+        oracle.tokens("0-1", game.mainline_moves())
+    ]
+
+
+def test_a_game_is_stored_whole(write):
+    text = " ".join(f"{2 * turn + 1}. Nf3 Nf6 {2 * turn + 2}. Ng1 Ng8" for turn in range(9000))
+    (game,) = oracle.games("1. Nf3 Nf6 2. Ng1 Ng8")
+    found = stored(write(GAME + oracle.pgn(text) + GAME))
+    assert found[1][1] == oracle.tokens("1-0", list(game.mainline_moves()) * 9000)
+    assert [row[1] for _, _, row in found] == [12, 36_000, 12]
+
+
 def test_what_is_unknown_is_null_and_ratings_can_still_be_filtered(write):
     url = write(
         oracle.pgn(MOVES, WhiteElo="?", BlackElo="9" * 30, Date="????.??.??", ECO="", TimeControl="-")
@@ -233,6 +267,8 @@ def test_an_append_gives_new_keys(write, tmp_path):
         (lambda: "Dear reader,\n\n1. Buy milk. 2. Print on A4.\n", "is not PGN"),
         (lambda: bytes(range(256)) * 100, "is not PGN"),
         (lambda: "", "is empty"),
+        (lambda: 'id,Result,pgn\r\n1,1-0,"1. e4 e5"\r\n', "is JSON or CSV, not PGN"),
+        (lambda: '{"pgn": "1. e4 e5", "result": "1-0"}\n', "is JSON or CSV, not PGN"),
         (lambda: b"a" * (100 << 20), "is not PGN"),
         (
             lambda: GAME.encode() * 3 + b"1. e4 {" + b"a" * (100 << 20),

@@ -1,4 +1,5 @@
 import json
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -79,6 +80,27 @@ def test_vocab_size_drops_and_counts_and_an_append_inherits_it(story, tmp_path):
     assert info(url)["skipped"] == {"token_beyond_vocab_size": 2 * dropped}
     with pytest.raises(InputError, match="with --vocab-size 10000"):
         write_text(story, url, mode="append", vocab_size=500)
+
+
+def test_the_stored_tokenizer_has_only_the_ids_below_vocab_size(story, tmp_path):
+    write_text(story, tmp_path / "data", vocab_size=10_000)
+    stored = tarlake.open(tmp_path / "data").tokenizer
+    for tokenizer in (stored, pickle.loads(pickle.dumps(stored))):
+        assert (tokenizer.vocab_size, tokenizer.end_of_text) == (10_000, None)
+        assert tokenizer.encode(STORY) == [token for token in whole(GPT2, STORY) if token < 10_000]
+        assert tokenizer.decode(tokenizer.encode("Once upon a time")) == "Once upon a time"
+        with pytest.raises(InputError, match="from 0 to 9999"):
+            tokenizer.decode([10_000])
+
+
+def test_an_append_inherits_a_vocab_size_that_lies_beside_the_tokenizer(tmp_path):
+    with tarlake.Writer(tmp_path / "data", timed=["tokens"]) as writer:
+        writer.add_asset("tokenizer.json", b'{"kind":"char","characters":"abc"}')
+        writer.add_asset("vocab_size.txt", b"2")
+        writer.write("a", {"tokens.npy": np.zeros(1, np.uint8)}, sequence="corpus")
+    (tmp_path / "more.txt").write_text("cabc")
+    write_text(tmp_path / "more.txt", tmp_path / "data", mode="append")
+    assert characters(tmp_path / "data") == "aab"
 
 
 def test_the_same_input_gives_the_same_bytes_on_any_number_of_threads(story, tmp_path):

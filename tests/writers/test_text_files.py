@@ -139,8 +139,7 @@ def test_a_line_may_span_blocks(convert, monkeypatch):
         ('{"text": "cut', "is not JSON"),
         ('{"body": "b"}', "has no column 'text', but has 'body'.*--column"),
         ('{"text": 5}', "has a number in 'text'"),
-        ('[{"text": "b"}]', "begins a JSON array"),
-        ('{"text": "\\ud83d"}', "has half of a surrogate pair"),
+        ('[{"text": "b"}]', "is an array, but a row is an object"),
     ],
 )
 def test_a_bad_line_is_refused_by_its_number(convert, line, message):
@@ -175,5 +174,5 @@ def test_a_parquet_file_without_text_is_refused(convert, data, message):
 
 
 def test_a_column_of_a_file_that_is_no_table_is_refused(convert):
-    with pytest.raises(InputError, match=r"a\.csv would be read as plain text"):
-        convert("a.csv", b"id,text\n1,hello\n", column="text")
+    with pytest.raises(InputError, match=r"a\.txt would be read as plain text"):
+        convert("a.txt", b"id,body\n1,hello\n", column="text")

@@ -14,7 +14,9 @@ def chess(
     sources: options.Sources,
     dataset: options.Dataset,
     min_ply: Annotated[int, typer.Option(metavar="N", help="Skip games with fewer plies.")] = 10,
-    max_ply: Annotated[int, typer.Option(metavar="N", help="Cut longer games to this many plies.")] = 255,
+    max_ply: Annotated[
+        int | None, typer.Option(metavar="N", help="Cut games to N plies. Default: whole games.")
+    ] = None,
     max_games: Annotated[int | None, typer.Option(metavar="N", help="Stop after keeping N games.")] = None,
 ) -> Converter:
     """Store each game of PGN or Parquet files as a record of move tokens."""

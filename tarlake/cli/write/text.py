@@ -27,8 +27,14 @@ def text(
         str | None, typer.Option(metavar="NAME", help="That of files without a BOM. Default: utf-8.")
     ] = None,
     vocab_size: Annotated[int | None, typer.Option(metavar="N", help="Drop and count ids from N up.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="text, jsonl, json, csv, tsv or parquet. Default: as each file seems."
+        ),
+    ] = None,
 ) -> Converter:
-    """Tokenize text, JSON Lines or Parquet files into one sequence."""
+    """Tokenize text, or a column of JSON, CSV or Parquet, into one sequence."""
     from tarlake.writers.text import write_text
 
     return partial(
@@ -39,4 +45,5 @@ def text(
         column=column,
         encoding=encoding,
         vocab_size=vocab_size,
+        format=format,
     )

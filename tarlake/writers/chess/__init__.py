@@ -22,7 +22,7 @@ def write_chess(
     url: Location,
     *,
     min_ply: int = 10,
-    max_ply: int = 255,
+    max_ply: int | None = None,
     max_games: int | None = None,
     **settings: Unpack[Settings],
 ) -> int:
@@ -32,12 +32,12 @@ def write_chess(
         sources: PGN, which may be compressed, or Parquet; files, folders or globs, at any fsspec URL.
         url: The dataset.
         min_ply: A game with fewer plies is skipped.
-        max_ply: A game with more is cut to this many.
+        max_ply: A game with more is cut to this many. By default games are whole.
         max_games: Stop once this many games are kept.
     """
     writer = GameWriter(
         whole_number("min_ply", min_ply, 0, _MOST_PLIES),
-        whole_number("max_ply", max_ply, 1, _MOST_PLIES),
+        None if max_ply is None else whole_number("max_ply", max_ply, 1, _MOST_PLIES),
         None if max_games is None else whole_number("max_games", max_games, 1),
     )
     options = {"min_ply": writer.min_ply, "max_ply": writer.max_ply, "max_games": writer.room}
@@ -53,7 +53,7 @@ def write_chess(
     version = job.run("chess", options, units, writer, assets=no_assets, serial=max_games is not None)
     if count := sum(cut):
         games = "1 game was" if count == 1 else f"{count:,} games were"
-        log.warning("%s cut to %d plies. Raise --max-ply to keep all moves.", games, max_ply)
+        log.warning("%s cut to %d plies. Leave --max-ply out to keep all moves.", games, max_ply)
     return version
 
 

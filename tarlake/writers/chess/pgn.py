@@ -19,6 +19,10 @@ from tarlake.writers.inputs.sources import Source
 MAX_GAME = 16 << 20
 
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_UNMARKED = {  # without a BOM, PGN still begins in ASCII
+    "utf-16-le": re.compile(rb"([\t-~]\0){8}"),
+    "utf-16-be": re.compile(rb"(\0[\t-~]){8}"),
+}
 _PACKED = {b"PK\x03\x04": "a zip archive", b"7z\xbc\xaf": "a 7z archive", b"PAR1": "compressed Parquet"}
 _HEAD = 128 << 10
 _MAGIC_BYTES = 16
@@ -27,6 +31,12 @@ _TAR_MAGIC = slice(257, 262)
 _SIGN_OF_PGN = re.compile(
     rb'\[ ?[A-Za-z][A-Za-z0-9_]{0,40} {0,9}"'
     rb"|(\b1\.\s{0,9}|(\A|[\r\n\xbf]) {0,9})(N|[a-h]2|N?[bg]1)?-?[a-h][34]\b"
+)
+# A JSON object, or a header of names of which one is that of the moves.
+_SIGN_OF_TABLE = re.compile(
+    rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:'
+    rb'|(sep=.\s+)?(?=[\w" -]*[,;\t])([\w" -]*[,;\t])*[ "]*(pgn|moves|movetext|an)"?[,;\t\r\n]',
+    re.IGNORECASE,
 )
 
 
@@ -60,11 +70,16 @@ class PgnUnit:
 
 def check(source: Source) -> None:
     """Refuse a file whose beginning shows no game."""
-    with closing(compression.blocks(source, size=_HEAD)) as blocks:
+    with closing(compression.first_blocks(source, _HEAD)) as blocks:
         head = next(_text(source, blocks)[0], b"")
     kinds = [kind for magic, kind in _PACKED.items() if head.startswith(magic)]
     if kinds or head[_TAR_MAGIC] == b"ustar":
         raise InputError(f"{source} is {[*kinds, 'a tar archive'][0]}, not PGN. Unpack it first.")
+    if _SIGN_OF_TABLE.match(head.removeprefix(codecs.BOM_UTF8)):
+        raise InputError(
+            f"{source} is JSON or CSV, not PGN. Export its games as PGN, or as Parquet with the columns "
+            "'pgn' and 'result'."
+        )
     if head.count(0) > len(head) // 4 or not _SIGN_OF_PGN.search(head):
         raise InputError(
             f'{source} is not PGN: it begins with no tag such as [Event "?"] and no move such as 1. e4. '
@@ -75,7 +90,7 @@ def check(source: Source) -> None:
 def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
     """Units of up to `most` sections. The file is read to its end, since keys count the games before."""
     reads: list[int] = []
-    is_compressed = compression.compression_of(source.store.read_range("", 0, _MAGIC_BYTES)) is not None
+    is_compressed = compression.compression_of(source.read(0, _MAGIC_BYTES)) is not None
     blocks, is_recoded = _text(source, compression.blocks(source, reads.append))
     offset = 0
     for data, boundaries in _runs(source, blocks):
@@ -94,8 +109,9 @@ def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
 def _text(source: Source, blocks: Iterator[bytes]) -> tuple[Iterator[bytes], bool]:
     """The blocks with ASCII as single bytes, and whether that took recoding."""
     head = next(blocks, b"")
-    if head.startswith(_WIDE_BOMS):
-        return map(str.encode, decoding.decode(source, chain([head], blocks), None)), True
+    unmarked = next((name for name, sign in _UNMARKED.items() if sign.match(head)), None)
+    if unmarked or head.startswith(_WIDE_BOMS):
+        return map(str.encode, decoding.decode(source, chain([head], blocks), unmarked)), True
     return chain([head], blocks), False
 
 

@@ -40,7 +40,7 @@ class GameWriter:
     """Converts units. `room` is how many more games it may keep, and a write that has one is serial."""
 
     min_ply: int
-    max_ply: int
+    max_ply: int | None
     room: int | None
 
     def __call__(self, unit: ChessUnit, output: Output) -> int:
@@ -77,7 +77,8 @@ class GameWriter:
 
         stated = np.array(tags.each(_result, values["Result"]), np.int64)
         results = np.where(stated, stated, games.table[:, pgn.RESULT])
-        starts, stored = games.table[:, pgn.FIRST_TOKEN], np.minimum(plies, self.max_ply)
+        starts = games.table[:, pgn.FIRST_TOKEN]
+        stored = plies.clip(max=self.max_ply) if self.max_ply else plies
         games.tokens[starts] = _OUTCOMES[results]
         rows = zip(
             _keys(passage, games), (reasons < 0).tolist(), starts.tolist(), _metadata(values, results, stored)
@@ -86,7 +87,7 @@ class GameWriter:
         for key, is_kept, start, meta in rows:
             if is_kept:
                 write(key, {"tokens.npy": tokens[start : start + 1 + meta["ply"]]}, meta)
-        return int((plies[kept] > self.max_ply).sum())
+        return int((plies > stored)[kept].sum())
 
 
 def _keys(passage: Passage, games: pgn.Games) -> list[str]:
@@ -106,8 +107,7 @@ def _values(passage: Passage, games: pgn.Games, name: str) -> list[bytes]:
 
 
 def _result(value: bytes) -> int:
-    result = tags.text(value)
-    return RESULTS.index(result) if result in RESULTS else 0
+    return RESULTS.index(tags.result(value))
 
 
 def _metadata(values: Mapping[str, list[bytes]], results: Ints, plies: Ints) -> list[dict[str, Any]]:

@@ -67,15 +67,24 @@ def compression_of(head: bytes) -> str | None:
 
 
 def blocks(
-    source: Source, on_read: Callable[[int], None] = lambda size: None, size: int | None = None
+    source: Source, on_read: Callable[[int], None] = lambda size: None
 ) -> Generator[bytes, None, None]:
-    """The content in blocks of `size` or `BLOCK` bytes, the last shorter. Cut or damaged data is an error."""
-    with source.open(on_read) as stored:
+    """The content in blocks of `BLOCK` bytes, the last shorter. Cut or damaged data is an error."""
+    return _blocks(source, source.open(on_read), BLOCK)
+
+
+def first_blocks(source: Source, size: int) -> Generator[bytes, None, None]:
+    """As `blocks`, of `size` bytes, for a look at the start: little more than is taken is fetched."""
+    return _blocks(source, source.open(ahead=False), size)
+
+
+def _blocks(source: Source, stored: io.BufferedReader, size: int) -> Generator[bytes, None, None]:
+    with stored:
         kind = compression_of(stored.peek(_MAGIC_BYTES))
         done = 0
         try:
             with _OPENERS[kind](stored) if kind else stored as file:
-                while block := file.read(size or BLOCK):
+                while block := file.read(size):
                     done += len(block)
                     yield block
         except (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:

@@ -1,32 +1,33 @@
-"""One column of text from a JSON Lines or Parquet source, row by row. A null is None."""
+"""One column of text from a table, row by row. A null is None."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
 from tarlake.errors import InputError, listing
-from tarlake.writers.inputs import parquet_files
+from tarlake.writers.inputs import delimited, json_rows, parquet_files
+from tarlake.writers.inputs.decoding import BadRow
+from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.sources import Source
-
-MAX_LINE = 128 << 20  # characters; a line is parsed whole
 
 _BATCH_ROWS = 64
 _JSON_TYPES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
-_ONE_A_LINE = "JSON Lines has one whole object on each line"
 
 
-def json_lines(
-    source: Source, text: Iterable[str], column: str, lines_before: Callable[[], int]
-) -> Iterator[tuple[int, str | None]]:
-    """Each row's line number in `text`, and its value. Blank lines are not rows."""
-    for number, line in enumerate(_lines(source, text), 1):
-        if line and not line.isspace():
-            try:
-                yield number, _value(line, column)
-            except InputError as error:
-                raise InputError(f"{source}, line {lines_before() + number:,}, {error}") from None
+def rows(form: Form, read: Callable[[], Iterable[str]], column: str) -> Iterator[tuple[int, Any]]:
+    """Each row's line number and all its values. `read` gives the text. Raises `BadRow`."""
+    if form is Form.jsonl:
+        return json_rows.of_lines(read())
+    if form is Form.json:
+        return json_rows.of_values(read())
+    return delimited.rows(read, column, "\t" if form is Form.tsv else ",")
+
+
+def texts(form: Form, read: Callable[[], Iterable[str]], column: str) -> Iterator[tuple[int, str | None]]:
+    """As `rows`, with the value of `column` alone."""
+    for number, row in rows(form, read, column):
+        yield number, _value(number, row, column)
 
 
 def row_groups(source: Source, column: str) -> list[int]:
@@ -65,43 +66,20 @@ def _check_column(source: Source, schema: pa.Schema, column: str) -> None:
         raise InputError(f"{source} has {kind} in {column!r}, not text. Choose another with --column.")
 
 
-def _lines(source: Source, text: Iterable[str]) -> Iterator[str]:
-    # Not `splitlines`: JSON allows U+2028 and others inside a string.
-    started: list[str] = []
-    for block in chain(text, ["\n"]):
-        *lines, rest = block.split("\n")
-        if lines:
-            lines[0], started = "".join([*started, lines[0]]), []
-            yield from lines
-        started.append(rest)
-        if sum(map(len, started)) > MAX_LINE:
-            raise InputError(f"{source} has a line of over {MAX_LINE:,} characters. {_ONE_A_LINE}: split it.")
-
-
-def _value(line: str, column: str) -> str | None:
-    if line.startswith("["):
-        raise InputError(f"begins a JSON array. {_ONE_A_LINE}: convert it, as with `jq -c '.[]'`.")
-    try:
-        row = json.loads(line.removeprefix("\ufeff"), strict=False)  # files joined by `cat` keep their BOMs
-    except (ValueError, RecursionError) as error:
-        fault = f"{error.msg}: column {error.colno:,}" if isinstance(error, json.JSONDecodeError) else error
-        raise InputError(
-            f"is not JSON ({fault}). {_ONE_A_LINE}: mend the line, or copy the file again if it was cut."
-        ) from None
-    if not isinstance(row, dict):
-        raise InputError(f"is {_JSON_TYPES.get(type(row), 'a number')}. {_ONE_A_LINE}: convert the file.")
-    if column not in row:
-        raise InputError(f"{_lacks(column, row)}, or give this row the value null.")
-    value = row[column]
+def _value(line: int, row: Any, column: str) -> str | None:
+    value = row  # a row may be its text and no more
+    if isinstance(row, dict):
+        if column not in row:
+            raise BadRow(line, f"{_lacks(column, row)}.")
+        value = row[column]
+    elif not isinstance(row, str):
+        kind = _JSON_TYPES.get(type(row), "a number")
+        raise BadRow(line, f"is {kind}, but a row is an object. Convert the file.")
     if value is None or value != value:  # pandas and Python write a missing value as NaN
         return None
     if not isinstance(value, str):
         kind = _JSON_TYPES.get(type(value), "a number")
-        raise InputError(f"has {kind} in {column!r}, not text. Mend the line, or choose another --column.")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(f"has half of a surrogate pair, {value[error.start]!a}. Mend the line.") from None
+        raise BadRow(line, f"has {kind} in {column!r}, not text. Mend the line, or choose another --column.")
     return value
 
 

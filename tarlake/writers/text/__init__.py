@@ -10,21 +10,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tarlake.errors import InputError, whole_number
+from tarlake.errors import InputError, listing, whole_number
 from tarlake.manifests import versions
 from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
-from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
+from tarlake.text.tokenizers import CharTokenizer, Ids, LimitedTokenizer, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
+from tarlake.writers.inputs.forms import BY_SUFFIX, Form
 from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sources import Location, Locations, Source
-from tarlake.writers.text.corpus import SUFFIXES, Corpus, Span, is_table
+from tarlake.writers.text.corpus import Corpus, Span
 from tarlake.writers.text.passages import RECORD_OVERHEAD, Cutter, Passage
 from tarlake.writers.units import Output
 
 FIELD, SEQUENCE = "tokens", "corpus"
 
-_LIMIT_ASSET = "vocab_size.txt"
 _MOST_RECORD_TOKENS, _FEWEST_RECORD_TOKENS = 1 << 18, 256
 _FEWEST_RECORDS_IN_SHARD = 4
 _MARGIN = 1.05  # a part that turns out too large ends in a sliver of a shard
@@ -38,32 +38,35 @@ def write_text(
     column: str | None = None,
     encoding: str | None = None,
     vocab_size: int | None = None,
+    format: str | None = None,
     **settings: Unpack[Settings],
 ) -> int:
     """Encode text into the timed field `tokens`, store the tokenizer with it, and return the new version.
 
     Args:
-        sources: Text, JSON Lines or Parquet files, or folders or globs of them, at any fsspec URL.
+        sources: Text, JSON, CSV, TSV or Parquet files, or folders or globs of them, at any fsspec URL.
         url: The dataset.
         tokenizer: `gpt2`, `char`, another tiktoken name or `hf:NAME-OR-FOLDER`. By default an append uses
             the dataset's own, and any other write `gpt2`.
         column: The column of a table that holds the text, by default `text`.
         encoding: That of the files without a BOM, by default UTF-8.
-        vocab_size: Ids from this one up are dropped and counted. An append inherits it.
+        vocab_size: Ids from this one up are dropped and counted, and the stored tokenizer lacks them too. An
+            append inherits it.
+        format: `text`, `jsonl`, `json`, `csv`, `tsv` or `parquet`. By default a file's start and name tell.
     """
     limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
     job = Conversion(url, **settings)
-    job.find(sources, SUFFIXES)
-    corpus = Corpus(column, encoding)
-    corpus.check(job.sources)
+    if format not in (None, *Form):
+        raise InputError(f"The format {format!r} is unknown. Use one of {listing(map(str, Form))}.")
+    corpus = Corpus(column, encoding, None if format is None else Form(format))
+    files = corpus.files(job.find(sources, BY_SUFFIX), job.skipped)
     if job.base is None:
         tokenizer = "gpt2" if tokenizer is None else tokenizer
-        chosen = _new_tokenizer(job, corpus, tokenizer)
-        asset = chosen.dump()
+        chosen = _new_tokenizer(job, corpus, files, tokenizer)
+        asset = (chosen if limit is None else LimitedTokenizer(chosen, limit)).dump()
     else:
-        chosen, asset = _inherited_tokenizer(job, tokenizer)
-        limit = _inherited_limit(job, limit)
-    table = next(filter(is_table, job.sources), None)
+        chosen, limit, asset = _inherited(job, tokenizer, limit)
+    table = next((file.source for file in files if file.form is not Form.text), None)
     if table and chosen.vocab_size and chosen.end_of_text is None:
         raise InputError(
             f"Each row of {table} is to be followed by an end-of-text id, or a newline for char, and this "
@@ -72,18 +75,23 @@ def write_text(
     dtype = np.min_scalar_type(max(1, min(chosen.vocab_size, limit or chosen.vocab_size)) - 1)
     fitting = job.shard_size // (_FEWEST_RECORDS_IN_SHARD * dtype.itemsize)
     length = max(_FEWEST_RECORD_TOKENS, min(fitting, _MOST_RECORD_TOKENS))
-    options = {"tokenizer": tokenizer, "column": column, "encoding": encoding, "vocab_size": limit}
+    options = {
+        "tokenizer": tokenizer,
+        "column": column,
+        "encoding": encoding,
+        "vocab_size": limit,
+        "format": format,
+    }
     encoder = _Encoder(corpus, chosen, limit, dtype, length)
-    cutter = Cutter(corpus, chosen, encoder.density(job.sources[0]), job.shard_size)
-    assets = {tokenizers.ASSET: asset} | ({} if limit is None else {_LIMIT_ASSET: b"%d" % limit})
+    cutter = Cutter(corpus, chosen, encoder.density(files[0]), job.shard_size)
     digest = file_hash(asset)  # what a name stands for may change between runs
     return job.run(
         "text",
         options,
-        cutter.passages(job.sources, job.skipped),
+        cutter.passages(files, job.skipped),
         encoder,
         timed=[FIELD],
-        assets=lambda results: assets,
+        assets=lambda results: {tokenizers.ASSET: asset},
         continue_sequence=True,
         depends_on=lambda number: digest,
     )
@@ -111,19 +119,19 @@ class _Encoder:
         for reason, count in skipped.items():
             output.skip(reason, count)
 
-    def density(self, source: Source) -> float:
+    def density(self, file: Span) -> float:
         """About the bytes of shards that a byte of text gives, to judge by the start of a source."""
-        first = list(islice(self.corpus.groups([Span(source)], self.tokenizer, Counter()), 1))
+        first = list(islice(self.corpus.groups([file], self.tokenizer, Counter()), 1))
         text = sum(len(piece.text.encode()) + piece.ends_row for _, group in first for piece in group)
         ids = sum(map(len, _encode(self.tokenizer, first, 1)))
         return _MARGIN * (self.dtype.itemsize + RECORD_OVERHEAD / self.length) * (ids + 1) / (text + 1)
 
 
-def _new_tokenizer(job: Conversion, corpus: Corpus, name: str) -> Tokenizer:
+def _new_tokenizer(job: Conversion, corpus: Corpus, files: list[Span], name: str) -> Tokenizer:
     if name != "char":
         return published.find(name)
     job.total *= 2  # the vocabulary takes a pass of its own
-    return CharTokenizer(corpus.characters(job.sources, job.advance))
+    return CharTokenizer(corpus.characters(files, job.advance))
 
 
 def _stored(job: Conversion, asset: str) -> bytes | None:
@@ -131,11 +139,16 @@ def _stored(job: Conversion, asset: str) -> bytes | None:
     return None if file is None else versions.read_checked(job.store, file)
 
 
-def _inherited_tokenizer(job: Conversion, name: str | None) -> tuple[Tokenizer, bytes]:
+def _inherited(job: Conversion, name: str | None, limit: int | None) -> tuple[Tokenizer, int | None, bytes]:
+    """The dataset's whole tokenizer, its limit and its asset. Raises if the user named others."""
     asset = _stored(job, tokenizers.ASSET)
     if asset is None:
         raise InputError(f"{job.store} is not a text dataset: it has no tokenizer. Write to another place.")
-    own = tokenizers.load(asset)
+    own = tokenizers.load(asset, _stored(job, tokenizers.LIMIT_ASSET))
+    own_limit = None
+    if isinstance(own, LimitedTokenizer):
+        own_limit = own.limit
+        own = own.whole
     if name is not None and not (
         isinstance(own, CharTokenizer) if name == "char" else published.find(name).dump() == own.dump()
     ):
@@ -143,16 +156,10 @@ def _inherited_tokenizer(job: Conversion, name: str | None) -> tuple[Tokenizer, 
             f"{job.store} was written with another tokenizer than {name!r}, so their ids would not agree. "
             "Leave --tokenizer out to use the dataset's own, or use --mode overwrite."
         )
-    return own, asset
-
-
-def _inherited_limit(job: Conversion, limit: int | None) -> int | None:
-    stored = _stored(job, _LIMIT_ASSET)
-    own = None if stored is None else int(stored)
-    if limit not in (None, own):
-        was = "without --vocab-size" if own is None else f"with --vocab-size {own}"
+    if limit not in (None, own_limit):
+        was = "without --vocab-size" if own_limit is None else f"with --vocab-size {own_limit}"
         raise InputError(f"{job.store} was written {was}. Leave it out to append, or use --mode overwrite.")
-    return own
+    return own, own_limit, asset
 
 
 def _encode(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
@@ -11,14 +12,16 @@ import numpy as np
 from tarlake.errors import InputError
 from tarlake.text import pieces
 from tarlake.text.pieces import Piece
-from tarlake.text.tokenizers import CharTokenizer, Tokenizer, code_points
-from tarlake.writers.inputs import compression, decoding, tables
+from tarlake.text.tokenizers import CharTokenizer, Tokenizer, code_points, without_half_pairs
+from tarlake.workers import each
+from tarlake.writers.inputs import compression, decoding, forms, tables
+from tarlake.writers.inputs.decoding import BadRow
+from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.sources import Source, empty
 
-SUFFIXES = (".txt", ".text", ".jsonl", ".ndjson", ".parquet")  # what a folder gives
-
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_PARQUET_SUFFIXES = (".parquet", ".pq")
+_ASIDE_SUFFIXES = (".json", ".csv", ".tsv")
+_SMALL_TABLES = 1 << 20  # bytes
+_FIRST_ROW_BLOCK = 64 << 10
 _UNICODE = 0x110000
 _PIECE_COST = 64  # in characters, so that a group of empty rows is bounded too
 
@@ -34,6 +37,7 @@ class Span:
     """
 
     source: Source
+    form: Form
     start: int = 0
     stop: int | None = None
     encoding: str | None = None
@@ -42,27 +46,57 @@ class Span:
 
 @dataclass(frozen=True)
 class Corpus:
-    """How sources are read. `column` is None where the user named none."""
+    """How sources are read. `column` and `form` are None where the user named none."""
 
     column: str | None
     encoding: str | None
+    form: Form | None
 
     @property
     def text_column(self) -> str:
         return "text" if self.column is None else self.column
 
-    def check(self, sources: list[Source]) -> None:
+    def files(self, sources: list[Source], skipped: Counter[str]) -> list[Span]:
+        """The sources with their forms, less the tables that only describe the others of a folder."""
         decoding.check_encoding(self.encoding)
-        if self.column is not None and not any(map(is_table, sources)):
+        threads = max(source.store.threads for source in sources)
+        files = each(self._whole, _without_twins(sources), threads)
+        are_asides = each(self._is_aside, files, threads)
+        kept = [file for file, is_aside in zip(files, are_asides) if not is_aside]
+        kept_size = sum(file.source.size for file in kept)
+        if not kept or sum(file.source.size for file in files) - kept_size > max(kept_size, _SMALL_TABLES):
+            kept = files  # those tables are the corpus, and reading them will say what they lack
+        if len(kept) < len(sources):
+            skipped["other_file"] += len(sources) - len(kept)
+        if self.column is not None and all(file.form is Form.text for file in kept):
             raise InputError(
-                f"--column is for .jsonl and .parquet files, and {sources[0]} would be read as plain "
-                "text. Rename or convert it, or leave --column out."
+                f"--column is for tables, and {kept[0].source} would be read as plain text: it begins with "
+                f"no JSON, and no header that has {self.column!r}. Give --format, or leave --column out."
             )
+        return kept
 
-    def characters(self, sources: list[Source], on_read: OnRead) -> str:
+    def _whole(self, source: Source) -> Span:
+        return Span(source, self.form or forms.form_of(source, self.text_column, self.encoding))
+
+    def _is_aside(self, file: Span) -> bool:
+        """Whether it is a folder's JSON or CSV without the column, as a `dataset_info.json` is."""
+        if not _may_be_aside(file.source) or file.form in (Form.text, Form.parquet):
+            return False
+
+        def read() -> Iterator[str]:
+            blocks = compression.first_blocks(file.source, _FIRST_ROW_BLOCK)
+            return decoding.decode(file.source, blocks, self.encoding)
+
+        try:
+            _, row = next(tables.rows(file.form, read, self.text_column), (0, None))
+        except BadRow:  # reading it in earnest will report that
+            return False
+        return not isinstance(row, dict) or self.text_column not in row
+
+    def characters(self, files: list[Span], on_read: OnRead) -> str:
         """The distinct characters, sorted. They include the newline that follows a row."""
         seen, known = np.zeros(_UNICODE, bool), b""
-        for _, group in self.groups(map(Span, sources), CharTokenizer(""), Counter(), on_read):
+        for _, group in self.groups(files, CharTokenizer(""), Counter(), on_read):
             text = "".join(piece.text + "\n" * piece.ends_row for piece in group)
             if rest := text.encode().translate(None, known):  # ASCII that is known goes much faster this way
                 seen[code_points(rest.decode())] = True
@@ -78,7 +112,7 @@ class Corpus:
     ) -> Iterator[tuple[Source, list[Piece]]]:
         """Runs of one source's pieces, each worth a thread's turn. What is left out is added to `skipped`."""
         for span in spans:
-            read = self._rows if is_table(span.source) else self._text
+            read = self._text if span.form is Form.text else self._rows
             group: list[Piece] = []
             size = 0
             for piece in read(span, tokenizer, skipped, on_read):
@@ -112,34 +146,50 @@ class Corpus:
     def _rows(
         self, span: Span, tokenizer: Tokenizer, skipped: Counter[str], on_read: OnRead
     ) -> Iterator[Piece]:
+        try:
+            yield from self._row_pieces(span, tokenizer, skipped, on_read)
+        except BadRow as error:
+            place = f"row {error.line:,}"
+            if span.form is not Form.parquet:
+                earlier = self._decoded(Span(span.source, span.form, 0, span.start), on_read)
+                lines = sum(text.count("\n") for text in earlier)
+                place = f"line {lines + error.line:,}"
+            raise InputError(
+                f"{span.source}, {place}, {error} If it is no table, give --format text."
+            ) from None
+
+    def _row_pieces(
+        self, span: Span, tokenizer: Tokenizer, skipped: Counter[str], on_read: OnRead
+    ) -> Iterator[Piece]:
         source = span.source
-
-        def lines_before() -> int:
-            """Counted only for a message."""
-            earlier = self._decoded(Span(source, 0, 0 if is_parquet(source) else span.start), on_read)
-            return sum(text.count("\n") for text in earlier)
-
-        if is_parquet(source):
-            unit = "row"
+        if span.form is Form.parquet:
             rows = tables.parquet(source, self.text_column, slice(span.start, span.stop), on_read)
         else:
-            unit = "line"
-            rows = tables.json_lines(source, self._decoded(span, on_read), self.text_column, lines_before)
+            rows = tables.texts(span.form, partial(self._decoded, span, on_read), self.text_column)
         number = 0
         for number, value in rows:
             if value is None:
                 skipped["null_row"] += 1
             elif len(value) <= pieces.PIECE:
-                yield Piece(value, ends_row=True)
+                yield Piece(without_half_pairs(value), ends_row=True)
             else:
                 try:
-                    yield from pieces.cut(tokenizer, [value])
+                    yield from pieces.cut(tokenizer, [without_half_pairs(value)])
                 except pieces.UncuttableError as error:
-                    place = f"{unit} {lines_before() + number:,}"
-                    raise InputError(f"Cannot encode {source}, {place}. {error}") from None
+                    raise BadRow(number, f"cannot be encoded. {error}") from None
                 yield Piece("", ends_row=True)
         if not number and span.stop is None:
             _skip_empty(source, skipped)
+
+
+def _may_be_aside(source: Source) -> bool:
+    return source.in_folder and source.name.lower().endswith(_ASIDE_SUFFIXES)
+
+
+def _without_twins(sources: list[Source]) -> list[Source]:
+    """A folder's `talk.json` beside its `talk.txt` describes that, or is the same text again."""
+    stems = {source.store.url.rpartition(".")[0] for source in sources if not _may_be_aside(source)}
+    return [one for one in sources if not _may_be_aside(one) or one.store.url.rpartition(".")[0] not in stems]
 
 
 def _range(span: Span, stop: int, on_read: OnRead) -> Iterator[bytes]:
@@ -148,14 +198,6 @@ def _range(span: Span, stop: int, on_read: OnRead) -> Iterator[bytes]:
         for start in range(span.start, stop, compression.BLOCK):
             on_read(len(block := file.read(min(compression.BLOCK, stop - start))))
             yield block
-
-
-def is_parquet(source: Source) -> bool:
-    return source.suffix in _PARQUET_SUFFIXES
-
-
-def is_table(source: Source) -> bool:
-    return source.suffix in _JSON_SUFFIXES + _PARQUET_SUFFIXES
 
 
 def _skip_empty(source: Source, skipped: Counter[str]) -> None:

@@ -13,8 +13,9 @@ from tarlake.text import pieces
 from tarlake.text.pieces import Piece
 from tarlake.text.tokenizers import CharTokenizer, Tokenizer
 from tarlake.writers.inputs import compression, decoding, tables
+from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.sources import Source
-from tarlake.writers.text.corpus import Corpus, OnRead, Span, is_parquet, is_table
+from tarlake.writers.text.corpus import Corpus, OnRead, Span
 
 RECORD_OVERHEAD = 1152  # at most, in headers and padding
 
@@ -57,9 +58,9 @@ class Cutter:
     density: float
     shard_size: int
 
-    def passages(self, sources: list[Source], skipped: Counter[str]) -> Iterator[Passage]:
-        total = sum(source.size for source in sources)
-        alone = chain.from_iterable(self._of(source, total, skipped) for source in sources)
+    def passages(self, files: list[Span], skipped: Counter[str]) -> Iterator[Passage]:
+        total = sum(file.source.size for file in files)
+        alone = chain.from_iterable(self._of(file, total, skipped) for file in files)
         for number, passage in enumerate(self._joined(alone)):
             yield replace(passage, number=number, size=passage.size + RECORD_OVERHEAD)  # its last is short
 
@@ -84,23 +85,24 @@ class Cutter:
                 spans += passage.spans
                 size, work = size + passage.size, work + passage.work
 
-    def _of(self, source: Source, total: int, skipped: Counter[str]) -> Iterator[Passage]:
-        growth = (
-            _PARQUET if is_parquet(source) else 1 if source.name.lower().endswith(source.suffix) else _PACKED
-        )
-        whole = Passage((Span(source),), int(source.size * growth * self.density), source.size)
+    def _of(self, file: Span, total: int, skipped: Counter[str]) -> Iterator[Passage]:
+        source = file.source
+        growth = _PACKED if source.is_named_compressed else 1
+        if file.form is Form.parquet:
+            growth = _PARQUET
+        whole = Passage((file,), int(source.size * growth * self.density), source.size)
         if source.size * growth <= self._target:
             yield whole
-        elif is_parquet(source):
+        elif file.form is Form.parquet:
             groups = tables.row_groups(source, self.corpus.text_column)
             text = sum(groups) or 1
             for number, size in enumerate(groups):
-                span = Span(source, number, number + 1)
+                span = replace(file, start=number, stop=number + 1)
                 yield Passage((span,), int(size * self.density), source.size * size // text)
-        elif encoding := self._enterable(source):
-            yield from self._ranges(source, encoding)
+        elif file.form in (Form.text, Form.jsonl) and (encoding := self._enterable(source)):
+            yield from self._ranges(file, encoding)
         elif source.size > _LARGE_SHARE * total and whole.size > self.shard_size:
-            yield from self._carried(source, skipped)  # or one worker would have most of the work
+            yield from self._carried(file, skipped)  # or one worker would have most of the work
         else:
             yield whole
 
@@ -111,21 +113,23 @@ class Cutter:
             encoding if _ASCII_IS_ASCII.fullmatch(encoding) and not compression.compression_of(head) else None
         )
 
-    def _ranges(self, source: Source, encoding: str) -> Iterator[Passage]:
+    def _ranges(self, file: Span, encoding: str) -> Iterator[Passage]:
+        source = file.source
         places = range(self._target, source.size - self._target // 4, self._target)
-        cuts = filter(None, (self._cut(source, encoding, place) for place in places))
-        for span, later in pairwise(chain([Span(source)], cuts, [Span(source, source.size)])):
+        cuts = filter(None, (self._cut(file, encoding, place) for place in places))
+        for span, later in pairwise(chain([file], cuts, [replace(file, start=source.size)])):
             length = later.start - span.start
             yield Passage((replace(span, stop=later.start),), int(length * self.density), length)
 
-    def _cut(self, source: Source, encoding: str, place: int) -> Span | None:
+    def _cut(self, file: Span, encoding: str, place: int) -> Span | None:
         """The span that begins at the first safe place from `place` on, if one is near."""
         first = place - _LEAD
-        window = source.read(first, first + min(_SEARCH, self._target))
-        matches = (_LINE_END if is_table(source) else _WORD_END).finditer(window, _LEAD, len(window) - _LEAD)
+        is_table = file.form is not Form.text
+        window = file.source.read(first, first + min(_SEARCH, self._target))
+        matches = (_LINE_END if is_table else _WORD_END).finditer(window, _LEAD, len(window) - _LEAD)
         for _, match in zip(range(_TRIES), matches):
-            span = Span(source, first + (at := match.start()), encoding=encoding)
-            if is_table(source) or isinstance(self.tokenizer, CharTokenizer):
+            span = replace(file, start=first + (at := match.start()), encoding=encoding)
+            if is_table or isinstance(self.tokenizer, CharTokenizer):
                 return span
             before, after = (
                 decoding.excerpt(side, encoding) for side in (window[:at], window[at : at + _LEAD])
@@ -134,16 +138,14 @@ class Cutter:
                 return replace(span, context=context)
         return None
 
-    def _carried(self, source: Source, skipped: Counter[str]) -> Iterator[Passage]:
+    def _carried(self, file: Span, skipped: Counter[str]) -> Iterator[Passage]:
         reads: list[int] = []
         groups: list[list[Piece]] = []
         length = 0
-        read = self.corpus.groups([Span(source)], self.tokenizer, skipped, reads.append)
-        for _, group in chain(read, [(source, [])]):
+        read = self.corpus.groups([file], self.tokenizer, skipped, reads.append)
+        for _, group in chain(read, [(file.source, [])]):
             groups += [group] if group else []
             length += sum(len(piece.text) + 1 for piece in group)
             if groups and (not group or length >= min(self._target, _MOST_CARRIED)):
-                yield Passage(
-                    (Span(source),), int(length * self.density), sum(reads), msgspec.msgpack.encode(groups)
-                )
+                yield Passage((file,), int(length * self.density), sum(reads), msgspec.msgpack.encode(groups))
                 groups, length, reads[:] = [], 0, []
