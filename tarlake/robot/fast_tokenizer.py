@@ -199,4 +199,8 @@ def _id_lists(tokens: Any) -> list[list[int]]:
 
 
 def _plain(value: Any) -> Any:
-    return value.detach().cpu().numpy() if is_tensor(value) else value
+    if not is_tensor(value):
+        return value
+    if str(value.dtype) == "torch.bfloat16":  # which NumPy lacks
+        value = value.float()
+    return value.detach().cpu().numpy()

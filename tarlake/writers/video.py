@@ -31,6 +31,7 @@ _USUAL_FPS = 25
 @dataclass(frozen=True)
 class _Video(clips.Clip):
     fps: float | None
+    spans: list[range]
 
 
 def write_video(
@@ -48,7 +49,7 @@ def write_video(
     Args:
         sources: Video files, or `.npy` or `.npz` files of many clips each, or folders or globs of either.
         url: The dataset.
-        sample_axis: For arrays, the axis that counts the clips. By default 0.
+        sample_axis: For arrays, the axis that counts the clips. By default 0, unless time seems to be there.
         size: For video files, the height and width to scale to: `(144, 192)`, `"144x192"`, or one side.
         fps: For video files, the frames a second to keep. Frames are dropped or repeated, never blended.
         gray: For video files, store `[T, H, W]` instead of RGB.
@@ -64,13 +65,17 @@ def write_video(
     shape = (*(look.size or _common_size(job, headers)), *(() if gray else (3,)))
     rates = [look.fps or header.fps for header in headers]
     sizes = (header.seconds * (rate or _USUAL_FPS) * math.prod(shape) for header, rate in zip(headers, rates))
-    units = [_Video(**vars(clip), fps=rate) for clip, rate in zip(clips.of_files(job, sizes), rates)]
+    units = [
+        _Video(**vars(clip), fps=rate, spans=header.spans)
+        for clip, rate, header in zip(clips.of_files(job, sizes), rates, headers)
+    ]
     options = {"size": look.size, "fps": look.fps, "gray": look.gray}
     return job.run("video", options, units, partial(_convert, look, shape), timed=[FIELD])
 
 
 def _convert(look: Look, shape: tuple[int, ...], video: _Video, output: Output) -> None:
-    frames = video_files.frames(video.source, look, output.threads, partial(output.skip, "dropped_frame"))
+    on_dropped = partial(output.skip, "dropped_frame")
+    frames = video_files.frames(video.source, video.spans, look, output.threads, on_dropped)
     video.write(output, FIELD, _pieces(video, frames, shape), {"fps": video.fps})
 
 

@@ -227,3 +227,8 @@ def test_files_of_another_kind_are_refused(fitted, tmp_path, name, change, messa
 def test_fitting_refuses_what_it_cannot_use(chunks, options, message):
     with pytest.raises(InputError, match=message):
         T.FastTokenizer.fit(chunks, **options)
+
+
+def test_a_bfloat16_tensor_gives_the_ids_of_its_values():
+    chunks = torch.from_numpy(smooth_chunks(3)).bfloat16()
+    assert small_tokenizer().encode(chunks) == small_tokenizer().encode(chunks.float().numpy())

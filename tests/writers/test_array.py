@@ -6,7 +6,9 @@ import tracemalloc
 import fsspec
 import numpy as np
 import pytest
+import torch
 
+import tarlake
 from tarlake import InputError
 from tarlake.storage.store import Store
 from tarlake.writers.array import slices, slicing, write_array
@@ -196,14 +198,29 @@ def test_workers_give_the_same_shards_whether_they_read_their_slices_or_are_hand
     assert len(hashes) == 1
 
 
-def test_what_looks_like_video_with_time_first_gets_a_warning(tmp_path, caplog):
+def test_what_looks_like_video_with_time_first_needs_its_axis(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((2, 9, 4, 4), np.uint8))
     np.save(tmp_path / "pictures.npy", np.zeros((2, 9, 9, 3), np.uint8))
     write_array(tmp_path / "a.npy", tmp_path / "meant", sample_axis=0)
     write_array(tmp_path / "pictures.npy", tmp_path / "pictures")
-    assert not caplog.text
-    run("write", "array", tmp_path / "a.npy", tmp_path / "doubted")
-    assert "--sample-axis 1" in caplog.text
+    assert "--sample-axis 1" in run("write", "array", tmp_path / "a.npy", tmp_path / "no", status=2).stderr
+
+
+def test_long_features_are_in_doubt_only_where_they_are_timed(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((2, 600, 3), np.uint8))
+    write_array(tmp_path / "a.npy", tmp_path / "untimed")
+    with pytest.raises(InputError, match="--sample-axis 1 gives 600 samples"):
+        write_array(tmp_path / "a.npy", tmp_path / "timed", timed=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_bfloat16_as_jax_saves_it_becomes_float32(tmp_path, axis):
+    values = torch.linspace(-3e30, 3e30, 12).reshape(4, 3).bfloat16()
+    with (tmp_path / "a.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<V2", "fortran_order": False, "shape": (4, 3)})
+        file.write(values.view(torch.int16).numpy().tobytes())
+    write_array(tmp_path / "a.npy", tmp_path / "data", sample_axis=axis)
+    assert_holds(tmp_path / "data", values.float().numpy().swapaxes(0, axis))
 
 
 def test_units_fetch_their_own_ranges_of_a_plain_remote_file(bucket, tmp_path, monkeypatch):
@@ -214,3 +231,11 @@ def test_units_fetch_their_own_ranges_of_a_plain_remote_file(bucket, tmp_path, m
     filesystem.pipe_file(path, FORMS["c.npy"])
     write_array(f"{bucket}/a.npy", tmp_path, workers=1)
     assert_holds(tmp_path, VALUES)
+
+
+def test_an_array_may_be_named_for_the_length_of_another(tmp_path):
+    for length in (3, 5):
+        np.savez(tmp_path / f"{length}.npz", x=np.zeros((1, length)), x_length=[10 * length])
+    write_array(tmp_path, tmp_path / "data")
+    (batch,) = tarlake.open(tmp_path / "data").stream(2, shuffle=False)
+    assert (batch["x_length"].tolist(), batch["x_length.npy"].tolist()) == ([3, 5], [30, 50])

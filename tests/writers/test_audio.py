@@ -1,4 +1,5 @@
-import av
+import shutil
+
 import fsspec
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tarlake.writers.audio import write_audio
 from tarlake.writers.inputs import sound_files
 from tarlake.writers.media import clips
 from tests.cli.commands import info, modules_after, records, run
+from tests.support import kept
 from tests.support.media import save_wave, tone
 
 
@@ -23,17 +25,15 @@ def scaled(samples):
     return samples.astype(np.float32) / 32768
 
 
-def test_real_wav_and_flac_files_of_mixed_rates_equal_what_ffmpeg_decodes(shared, tmp_path, caplog):
-    run("write", "audio", shared / "audio", tmp_path)
-    assert "8000, 16000" in caplog.text
-    assert "--sample-rate" in caplog.text
-    data = tarlake.open(tmp_path).select("waveform", "source", "sample_rate")
-    assert len(data) == 19
+@pytest.mark.parametrize(("folder", "count"), [("fsdd", 12), ("librispeech", 7)])
+def test_real_wav_and_flac_files_equal_what_libsndfile_decodes(shared, tmp_path, folder, count):
+    run("write", "audio", shared / "audio" / folder, tmp_path)
+    data = tarlake.open(tmp_path).select("waveform", "source", "sample_rate", "seconds")
+    assert len(data) == count
     for example in data:
-        with av.open(str(shared / "audio" / example["source"])) as file:
-            wanted = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
-            assert example["sample_rate"] == file.streams.audio[0].rate
-        np.testing.assert_array_equal(example["waveform"], scaled(wanted), strict=True)
+        wanted, rate = soundfile.read(shared / "audio" / folder / example["source"], dtype="float32")
+        assert (example["sample_rate"], example["seconds"]) == (rate, len(wanted) / rate)
+        np.testing.assert_array_equal(example["waveform"], wanted, strict=True)
 
 
 def test_stereo_keeps_its_channels_on_any_store_unless_mono_is_asked(tmp_path, url, caplog):
@@ -46,27 +46,55 @@ def test_stereo_keeps_its_channels_on_any_store_unless_mono_is_asked(tmp_path, u
     assert not caplog.text
 
 
-def test_mixed_channels_become_mono_and_are_counted(tmp_path, caplog):
+def test_files_that_differ_in_their_channels_need_mono(tmp_path):
     sources = [
         save_wave(tmp_path / f"{n}.wav", tone(*shape), 8000) for n, shape in enumerate([(9,), (20, 2), (0,)])
     ]
-    write_audio(sources, tmp_path / "data")
-    write_audio(sources[1], tmp_path / "data", mode="append", repeat=True)
-    for found, wanted in zip(
-        stored(tmp_path / "data"), [tone(9), *[tone(20, 2).sum(1) / 2] * 2], strict=True
-    ):
+    with pytest.raises(InputError, match=r"0\.wav has 1-channel sound, but .*1\.wav has 2-channel.*--mono"):
+        write_audio(sources, tmp_path / "data")
+    write_audio(sources, tmp_path / "data", mono=True)
+    for found, wanted in zip(stored(tmp_path / "data"), [tone(9), tone(20, 2).sum(1) / 2], strict=True):
         np.testing.assert_array_equal(found, scaled(wanted))
-    assert info(tmp_path / "data")["skipped"] == {"mixed_channel": 2, "no_samples": 1}
-    assert caplog.text.count("--mono") == 2
+    assert info(tmp_path / "data")["skipped"] == {"no_samples": 1}
+    write_audio(sources[1:], tmp_path / "stereo")  # a file without samples has no say
+    np.testing.assert_array_equal(stored(tmp_path / "stereo")[0], scaled(tone(20, 2)))
 
 
-def test_an_append_at_another_rate_gets_a_warning(tmp_path, caplog):
-    write_audio(save_wave(tmp_path / "a.wav", tone(9), 8000), tmp_path / "data")
-    source = save_wave(tmp_path / "b.wav", tone(9), 16_000)
-    write_audio(source, tmp_path / "data", sample_rate=8000, mode="append")
-    assert not caplog.text
-    write_audio(source, tmp_path / "data", mode="append")
-    assert "8000, 16000" in caplog.text
+def test_files_that_differ_in_their_rates_need_a_rate(tmp_path):
+    sources = [save_wave(tmp_path / f"{rate}.wav", tone(rate), rate) for rate in (8000, 16_000)]
+    assert "--sample-rate 16000" in run("write", "audio", *sources, tmp_path / "data", status=2).stderr
+    write_audio(sources, tmp_path / "data", sample_rate=16_000)
+    assert list(map(len, stored(tmp_path / "data"))) == [16_000] * 2
+
+
+@pytest.mark.parametrize("is_of_first_release", [False, True])
+def test_an_append_must_keep_the_rate_the_channels_and_the_field(tmp_path, is_of_first_release):
+    def refused(message, source, **options):
+        with pytest.raises(InputError, match=message):
+            write_audio(source, url, mode="append", **options)
+
+    url = tmp_path / "data"
+    if is_of_first_release:
+        shutil.copytree(kept.FOLDER / "audio", url)
+    else:
+        write_audio(save_wave(tmp_path / "a.wav", tone(9), 8000), url)
+    fast = save_wave(tmp_path / "fast.wav", tone(10), 16_000)
+    stereo = save_wave(tmp_path / "stereo.wav", tone(9, 2), 8000)
+    np.save(tmp_path / "features.npy", tone(3, 2, 2))
+    refused("holds sound at 8000 Hz.*--sample-rate 8000", fast)
+    refused("--sample-rate 8000", stereo, mono=True, sample_rate=16_000)
+    refused("holds 1-channel sound.*--mono", stereo)
+    refused("holds waveforms, but these are features", tmp_path / "features.npy")
+    write_audio(fast, url, mode="append", sample_rate=8000)
+    write_audio(stereo, url, mode="append", mono=True)
+    assert [found.shape for found in stored(url)[-2:]] == [(5,), (9,)]
+    refused("--sample-rate 8000", save_wave(tmp_path / "later.wav", tone(11), 16_000))
+
+
+def test_mono_is_not_appended_to_stereo(tmp_path):
+    write_audio(save_wave(tmp_path / "a.wav", tone(9, 2), 8000), tmp_path / "data")
+    with pytest.raises(InputError, match=r"holds 2-channel sound.*--mono and --mode overwrite"):
+        write_audio(save_wave(tmp_path / "b.wav", tone(9), 8000), tmp_path / "data", mode="append")
 
 
 @pytest.mark.parametrize(
@@ -110,31 +138,6 @@ def test_a_whole_file_is_read_and_one_cut_anywhere_is_refused(tmp_path, kind, su
     assert not (tmp_path / "data").exists()
 
 
-def test_a_wav_that_was_written_to_a_pipe_is_read_to_its_end(tmp_path):
-    data = save_wave(tmp_path / "a.wav", tone(99), 8000).read_bytes()
-    (tmp_path / "a.wav").write_bytes(data[:4] + b"\xff" * 4 + data[8:40] + b"\xff" * 4 + data[44:])
-    write_audio(tmp_path / "a.wav", tmp_path / "data")
-    np.testing.assert_array_equal(stored(tmp_path / "data")[0], scaled(tone(99)))
-
-
-def test_a_file_whose_length_would_be_a_guess_is_refused(tmp_path):
-    def mp3(name, **options):
-        with av.open(str(tmp_path / name), "w", options=options) as file:
-            stream = file.add_stream("mp3", rate=16_000, layout="mono")
-            frame = av.AudioFrame.from_ndarray(tone(20_000)[None], "s16", "mono")
-            frame.rate = 16_000
-            file.mux([*stream.encode(frame), *stream.encode()])
-        return tmp_path / name
-
-    write_audio(mp3("stated.mp3"), tmp_path / "whole")
-    assert info(tmp_path / "whole")["rows"] == 20_000
-    data = save_wave(tmp_path / "a.wav", tone(9000), 8000).read_bytes()
-    (tmp_path / "a.wav").write_bytes(data[:40] + bytes(4) + data[44:])
-    for source in (mp3("bare.mp3", write_xing="0"), tmp_path / "a.wav"):
-        with pytest.raises(InputError, match="does not state its length"):
-            write_audio(source, tmp_path / "data")
-
-
 def test_a_failed_read_is_not_taken_for_the_end_of_the_file(tmp_path, monkeypatch):
     def read_range(store, path, start, stop, read=Store.read_range):
         if start <= 300_000 < stop:
@@ -146,16 +149,14 @@ def test_a_failed_read_is_not_taken_for_the_end_of_the_file(tmp_path, monkeypatc
         write_audio(save_wave(tmp_path / "a.wav", tone(300_000), 8000), tmp_path / "data", workers=1)
 
 
-def test_features_keep_their_dtype_and_time_first_gets_a_warning(tmp_path, caplog):
+def test_features_keep_their_dtype_and_time_first_needs_its_axis(tmp_path):
     values = tone(20, 600, 3).astype(np.float16)
     np.save(tmp_path / "a.npy", values)
     run("write", "audio", tmp_path / "a.npy", tmp_path / "data", "--sample-axis", "1")
     found = [record["features.npy"] for record in records(tmp_path / "data").values()]
     np.testing.assert_array_equal(found, values.swapaxes(0, 1), strict=True)
     assert info(tmp_path / "data")["rows"] == 20 * 600
-    assert not caplog.text
-    run("write", "audio", tmp_path / "a.npy", tmp_path / "doubted")
-    assert "--sample-axis 1" in caplog.text
+    assert "--sample-axis 1" in run("write", "audio", tmp_path / "a.npy", tmp_path / "no", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
@@ -84,3 +86,20 @@ def test_an_encoder_that_cannot_be_used_as_asked_is_refused(tiny, tmp_path):
     tiny[0].config.num_hidden_layers = 2
     tiny[0].config.save_pretrained(tmp_path / "model")
     refused("lacks the weights 'encoder.layers.1")
+
+
+def test_an_append_needs_the_same_model_under_whatever_name(tiny, tmp_path):
+    def append(source, **options):
+        write_audio(source, tmp_path / "data", mode="append", workers=1, **options)
+
+    sources = [save_wave(tmp_path / f"{n}.wav", tone(2000 + n), 16_000) for n in range(3)]
+    append(sources[0], encoder=tmp_path / "model")
+    append(sources[1], encoder=shutil.copytree(tmp_path / "model", tmp_path / "copy"))
+    for folder in ("copy", "model"):
+        transformers.Wav2Vec2Model(tiny[0].config).save_pretrained(tmp_path / folder)
+        with pytest.raises(InputError, match=rf"holds features of .*model, but .*{folder}.*--encoder"):
+            append(sources[2], encoder=tmp_path / folder)
+    np.save(tmp_path / "a.npy", np.zeros((9, 2, 16), np.float32))
+    with pytest.raises(InputError, match="but these are features from arrays"):
+        append(tmp_path / "a.npy")
+    assert len(stored(tmp_path / "data")) == 2

@@ -2,9 +2,11 @@ import io
 import json
 import shutil
 
+import av
 import fsspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -115,6 +117,97 @@ def test_v3_episodes_share_videos_and_lie_in_several_data_files(tmp_path, filmin
     np.testing.assert_array_equal(column(data, CAMERA), expected)
     assert len(data) > 7
     assert all(record["task"] == TASKS[record["episode_index"][0] % 2] for record in data)
+
+
+@pytest.mark.parametrize("fault", ["last frame", "no columns", "no times", "no table"])
+def test_v3_episodes_are_found_though_their_spans_are_inclusive_or_missing(tmp_path, fault):
+    source = lerobot.v3(tmp_path / "source", [13, 1, 9, 6, 7])
+    for path in source.glob("meta/episodes/*/*.parquet"):
+        columns = pq.read_table(path).to_pydict()
+        stop = f"videos/{CAMERA}/to_timestamp"
+        columns[stop] = [time - 1 / lerobot.FPS for time in columns[stop]]
+        dropped = {"no columns": "videos/", "no times": "timestamp"}.get(fault, "nothing")
+        put(path, {name: values for name, values in columns.items() if dropped not in name})
+        if fault == "no table":
+            path.unlink()
+    videos = sorted(source.glob("videos/*/*/*.mp4"))
+    np.testing.assert_array_equal(column(written(source, frames="png"), CAMERA), frames_of(*videos))
+    lerobot.film(videos[0], 22)
+    with pytest.raises(InputError, match=r"file-000\.mp4 has \d+ frames"):
+        written(source)
+
+
+def test_an_episode_that_lacks_a_frame_does_not_take_the_next_ones_first(tmp_path):
+    source = lerobot.v3(tmp_path / "source", [5, 5])
+    put(
+        source / "data/chunk-000/file-000.parquet",
+        pa.concat_tables(map(pa.table, [episode(0, 6), episode(1, 5)])),
+    )
+    with pytest.raises(InputError, match=r"has 5 frames from 0\.000 s on for an episode of 6 rows"):
+        written(source)
+
+
+def test_a_camera_in_avi_with_b_frames_keeps_its_order(source):
+    video_path(source, 0).unlink()
+    avi = video_path(source, 0).with_suffix(".avi")
+    lerobot.film(avi, 12, options={"x264-params": "bframes=3:b-adapt=0:scenecut=0"})
+    np.testing.assert_array_equal(written(source, frames="png")[0][CAMERA], frames_of(avi))
+
+
+@pytest.mark.parametrize(("pixels", "most"), [("gray16le", 65_536), ("gray12le", 4096)])
+def test_a_video_of_depth_keeps_its_values(tmp_path, pixels, most):
+    source = lerobot.v2(tmp_path / "source", [episode(0, 3)], [CAMERA])
+    depth = np.random.default_rng(0).integers(0, most, (3, 16, 16), np.uint16)
+    video_path(source, 0).unlink()
+    with av.open(video_path(source, 0).with_suffix(".mkv"), "w") as container:
+        stream = container.add_stream("ffv1", lerobot.FPS, width=16, height=16, pix_fmt=pixels)
+        for frame in depth:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, pixels)))
+        container.mux(stream.encode())
+    np.testing.assert_array_equal(written(source)[0][CAMERA], depth, strict=True)
+
+
+@pytest.mark.parametrize("restarting", [["frame_index", "timestamp"], ["frame_index"], ["timestamp"]])
+def test_takes_that_share_an_episode_are_sequences_of_their_own(tmp_path, restarting):
+    columns = episode(0, 9)
+    for name in restarting:
+        columns[name] = columns[name][[0, 1, 2, 3, 0, 1, 2, 3, 4]]
+    source = lerobot.v2(tmp_path / "source", [columns, episode(1, 2, 9)], [CAMERA])
+    data = written(source, frames="png")
+    assert [window["index"][0] for window in data.windows(2)] == [0, 1, 2, 4, 5, 6, 7, 9]
+    assert data.index().collect()["episode_index"].to_list() == [0, 0, 1]
+    np.testing.assert_array_equal(data[1][CAMERA], frames_of(video_path(source, 0))[4:])
+
+
+def test_a_feature_may_be_named_for_the_length_of_another(tmp_path):
+    episodes = [episode(number, 2 + number) | {"action_length": [7] * (2 + number)} for number in range(2)]
+    assert column(written(lerobot.v2(tmp_path / "source", episodes)), "action_length_").tolist() == [7] * 5
+
+
+def test_a_clock_that_jitters_splits_no_episode(tmp_path):
+    columns = episode(0, 5) | {"timestamp": [0, 0.1, 0.21, 0.2, 0.4]}
+    assert len(written(lerobot.v2(tmp_path / "source", [columns])).windows(5)) == 1
+
+
+def test_a_feature_whose_lists_are_empty_in_one_episode_is_kept_in_the_others(tmp_path):
+    contacts = [[[1, 2], [3, 4]], [[], []], pa.array([[], []], pa.list_(pa.int64()))]
+    episodes = [episode(number, 2) | {"contacts": one} for number, one in enumerate(contacts)]
+    data = written(lerobot.v2(tmp_path / "source", episodes))
+    np.testing.assert_array_equal(data[0]["contacts"], np.array(contacts[0]), strict=True)
+    assert (len(data), info(data.url)["skipped"]) == (3, {})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_meta_files_may_be_saved_by_windows_and_hold_half_of_an_emoji(source, encoding):
+    put(
+        source / "meta/tasks.jsonl",
+        [{"task_index": 0, "task": "é"}, {"task_index": 1, "task": "wave \ud83d"}],
+    )
+    for path in source.glob("meta/*"):
+        path.write_text(path.read_text(), encoding, newline="\r\n")
+    data = written(source)
+    assert [record["task"] for record in data] == ["é", "wave \ufffd"]
+    assert json.loads(data.asset("lerobot-info.json").decode())["fps"] == lerobot.FPS
 
 
 def test_workers_and_a_source_on_s3_give_the_same_shards(tmp_path, bucket):

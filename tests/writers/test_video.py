@@ -1,5 +1,6 @@
 import pickle
 
+import av
 import cv2
 import fsspec
 import numpy as np
@@ -14,6 +15,7 @@ from tests.cli.commands import info, modules_after, records, run
 from tests.support.media import noise, save_video, save_wave, tone
 
 FRAMES = noise(30, 16, 24, 3)
+B_FRAMES = {"x264-params": "bframes=3:b-adapt=0:scenecut=0:crf=5"}
 
 
 def stored(url):
@@ -98,6 +100,40 @@ def test_fps_takes_the_frame_on_show_at_each_moment(tmp_path, name, codec, pixel
     assert info(tmp_path / "data")["skipped"].get("dropped_frame", 0) == max(30 - fps, 0)
 
 
+def numbered(path, count, codec="libx264", first=0):
+    """Frame `n` is grey of the level `4 n + 8`. In H.264, most are B-frames."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25, B_FRAMES if codec == "libx264" else {}, width=48, height=32)
+        stream.pix_fmt = "gray" if codec == "gif" else "yuv420p"
+        for number in range(first, first + count):
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.full((32, 48, 3), 4 * number + 8, np.uint8)))
+            )
+        container.mux(stream.encode())
+    return path
+
+
+def numbers(url):
+    return [round((frame.mean() - 8) / 4) for frame in np.concatenate(stored(url))]
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mp4", "a.mkv", "a.flv", "a.wmv", "a.ts", "a.h264"])
+@pytest.mark.parametrize("fps", [25, 5])
+def test_fps_takes_frames_evenly_though_they_are_stored_out_of_order(tmp_path, name, fps):
+    write_video(numbered(tmp_path / name, 50), tmp_path / "data", fps=fps)
+    assert numbers(tmp_path / "data") == list(range(0, 50, 25 // fps))
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mp4", "a.mkv", "a.mpg", "a.gif"])
+@pytest.mark.parametrize("fps", [None, 25])
+def test_files_that_were_joined_are_read_one_after_the_other(tmp_path, name, fps):
+    codec = {"a.gif": "gif", "a.mpg": "mpeg2video"}.get(name, "libx264")
+    halves = [numbered(tmp_path / name, 20, codec, first).read_bytes() for first in (0, 20)]
+    (tmp_path / name).write_bytes(b"".join(halves))
+    write_video(tmp_path / name, tmp_path / "data", fps=fps)
+    assert numbers(tmp_path / "data") == list(range(40))
+
+
 def test_fps_follows_a_gifs_uneven_delays(tmp_path):
     first, *rest = (Image.new("L", (4, 4), shade) for shade in (10, 20, 30))
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=[100, 300, 200])
@@ -171,7 +207,7 @@ def test_a_file_that_is_no_video_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(4, 9, 6, 8), (4, 9, 6, 8, 3)])
-def test_an_array_with_time_first_gets_a_warning_unless_its_axis_is_named(tmp_path, caplog, shape):
+def test_an_array_with_time_first_is_refused_unless_its_axis_is_named(tmp_path, shape):
     values = noise(*shape)
     np.savez(tmp_path / "a.npz", frames=values, labels=np.arange(9))
     np.save(tmp_path / "b.npy", values.swapaxes(0, 1))
@@ -180,9 +216,24 @@ def test_an_array_with_time_first_gets_a_warning_unless_its_axis_is_named(tmp_pa
     write_video(tmp_path / "b.npy", tmp_path / "b")
     np.testing.assert_array_equal(stored(tmp_path / "a"), values.swapaxes(0, 1))
     assert info(tmp_path / "a")["sequences"] == info(tmp_path / "b")["sequences"] == 9
-    assert not caplog.text
-    run("write", "video", tmp_path / "a.npz", tmp_path / "doubted")
-    assert "--sample-axis 1" in caplog.text
+    assert "--sample-axis 1" in run("write", "video", tmp_path / "a.npz", tmp_path / "no", status=2).stderr
+
+
+def test_the_axis_is_judged_by_the_other_files_and_by_the_dataset(tmp_path):
+    shapes = {"many": (9, 5), "few": (2, 5), "turned": (5, 3), "square": (5, 5)}
+    paths = {name: tmp_path / f"{name}.npy" for name in shapes}
+    for name, shape in shapes.items():
+        np.save(paths[name], noise(*shape, 4, 4))
+    with pytest.raises(InputError, match=r"turned\.npy .*--sample-axis 1 gives 3 samples"):
+        write_video([paths["many"], paths["turned"]], tmp_path / "data")
+    write_video(paths["many"], tmp_path / "data")
+    write_video(paths["few"], tmp_path / "data", mode="append")
+    assert [len(clip) for clip in stored(tmp_path / "data")] == [5] * 11
+    with pytest.raises(InputError, match=r"turned\.npy .*--sample-axis 1"):
+        write_video(paths["turned"], tmp_path / "data", mode="append")
+    write_video(paths["turned"], tmp_path / "other", sample_axis=1)
+    with pytest.raises(InputError, match="was written with --sample-axis 1"):
+        write_video(paths["square"], tmp_path / "other", mode="append")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def array(
         ),
     ] = None,
     sample_axis: Annotated[
-        int | None, typer.Option(metavar="AXIS", help="The axis to slice along. Default: 0.")
+        int | None, typer.Option(metavar="AXIS", help="The axis to slice along. Default: 0, if clear.")
     ] = None,
     timed: Annotated[bool, typer.Option("--timed", help="A slice's first axis is time.")] = False,
 ) -> Converter:

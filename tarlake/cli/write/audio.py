@@ -15,10 +15,10 @@ def audio(
     dataset: options.Dataset,
     sample_axis: Annotated[
         int | None,
-        typer.Option(metavar="AXIS", help="The axis of an array that counts its clips. Default: 0."),
+        typer.Option(metavar="AXIS", help="The axis that counts an array's clips. Default: 0, if clear."),
     ] = None,
     sample_rate: Annotated[
-        int | None, typer.Option(metavar="HZ", help="Resample to this rate. Default: each file's own.")
+        int | None, typer.Option(metavar="HZ", help="Resample to this rate, as mixed rates need.")
     ] = None,
     mono: Annotated[bool, typer.Option("--mono", help="Store the mean of the channels.")] = False,
     encoder: Annotated[

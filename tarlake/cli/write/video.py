@@ -15,7 +15,7 @@ def video(
     dataset: options.Dataset,
     sample_axis: Annotated[
         int | None,
-        typer.Option(metavar="AXIS", help="The axis of an array that counts its clips. Default: 0."),
+        typer.Option(metavar="AXIS", help="The axis that counts an array's clips. Default: 0, if clear."),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="HxW", help="Scale video files to this, such as 144x192 or 64.")

@@ -1,10 +1,13 @@
 """`write array`: one record for each slice of an `.npy` or `.npz`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
 from tarlake.errors import InputError, listing
+from tarlake.manifests.schema import LENGTH
 from tarlake.shards.names import split_field
 from tarlake.writers.array import slicing
 from tarlake.writers.conversion import Conversion, Settings
@@ -30,7 +33,8 @@ def write_array(
         url: The dataset.
         field: The name for a file's only array, by default `array`. The arrays of an `.npz` that has several
             keep their names, and this picks some of them.
-        sample_axis: The axis to slice along, by default 0. A negative one counts from the last.
+        sample_axis: The axis to slice along. By default 0, unless time seems to be there. A negative one
+            counts from the last.
         timed: Whether a slice's first axis is time. Slices that are single values stay untimed.
     """
     axis = slicing.checked_axis(sample_axis)
@@ -38,11 +42,19 @@ def write_array(
     job = Conversion(url, **settings)
     job.find(sources, SUFFIXES)
     files = slicing.survey(job, axis, partial(_choose, wanted))
+    files = _with_room_for_lengths(job, files)
     labels = sorted({label for file in files for label in _timed(file)}) if timed else []
-    if sample_axis is None:  # any array may be meant as it is, so only what looks like video is doubted
-        slicing.warn_if_time_major(files, lambda shape: len(shape) > 2 and shape[0] > max(shape[1:]))
+    if sample_axis is None:
+        slicing.check_first_axis(job, files, partial(_looks_like_clips, timed))
     options = {"field": wanted or None, "sample_axis": axis, "timed": timed}
     return job.run("array", options, slicing.units(files, job.shard_size), slicing.convert, timed=labels)
+
+
+def _looks_like_clips(timed: bool, shape: tuple[int, ...]) -> bool:
+    """Any array may be meant as it is, so only one that looks like video or timed features is doubted."""
+    if len(shape) > 2:
+        return timed or shape[0] > max(shape[1:])
+    return timed and shape[0] > slicing.USUAL_ROWS
 
 
 def _choose(wanted: list[str], source: Source, arrays: Mapping[str, StoredArray]) -> dict[str, str]:
@@ -57,6 +69,22 @@ def _choose(wanted: list[str], source: Source, arrays: Mapping[str, StoredArray]
     for name in fields:
         split_field(f"{name}.npy")
     return fields
+
+
+def _with_room_for_lengths(job: Conversion, files: list[slicing.Slices]) -> list[slicing.Slices]:
+    """Batches give the length of an `x` that varies as `x_length`, so that array becomes `x_length.npy`."""
+    firsts = defaultdict(set)
+    for file in files:
+        for one in file.sliced:
+            firsts[one.field].add(one.shape[:1])
+    taken = {name + LENGTH for name, sizes in firsts.items() if len(sizes) > 1}
+    if job.base is not None:
+        taken |= {name + LENGTH for name, field in job.base.fields.items() if field.padded}
+
+    def renamed(one: slicing.SlicedArray) -> slicing.SlicedArray:
+        return one._replace(field=f"{one.field}.npy") if one.field in taken else one
+
+    return [replace(file, sliced=tuple(map(renamed, file.sliced))) for file in files]
 
 
 def _timed(file: slicing.Slices) -> list[str]:

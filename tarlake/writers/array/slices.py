@@ -49,7 +49,10 @@ def chunks(array: StoredArray, axis: int, wanted: range, length: int) -> Iterato
     (shape, at), (rows, width) = _file_order(array, axis), runs(array, axis)
 
     def arranged(data: NDArray[np.uint8]) -> NDArray[Any]:
-        values = data.reshape(-1).view(array.dtype).reshape(*shape[:at], -1, *shape[at + 1 :])
+        flat: NDArray[Any] = data.reshape(-1)
+        if array.is_bfloat16:  # which is the upper half of a float32
+            flat = flat.view("<u2").astype(np.uint32) << 16
+        values = flat.view(array.value_dtype).reshape(*shape[:at], -1, *shape[at + 1 :])
         return np.ascontiguousarray(np.moveaxis(values.T if array.fortran_order else values, axis, 0))
 
     spans = ((first * width, min(first + length, wanted.stop) * width) for first in wanted[::length])

@@ -1,6 +1,5 @@
 """NumPy files as units of slices, one record a slice: for `write array`, `write video` and `write audio`."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,11 +15,10 @@ from tarlake.writers.inputs.array_files import StoredArray, open_arrays
 from tarlake.writers.inputs.sources import Source
 from tarlake.writers.units import Output
 
-log = logging.getLogger("tarlake")
-
 # From a source and its arrays, to the name of each field and that of its array. It may refuse them.
 Choose: TypeAlias = Callable[[Source, Mapping[str, StoredArray]], dict[str, str]]
 
+USUAL_ROWS = 512  # of features: ten seconds, for most encoders of sound
 _MAX_RANK = 64
 MEMBER_BYTES = 1024  # about what a tar header, an `.npy` header and padding add
 _PAGE = 4096
@@ -75,7 +73,7 @@ def survey(job: Conversion, axis: int, choose: Choose) -> list[Slices]:
             names = choose(source, arrays)
         count = _count(source, {name: arrays[name] for name in names.values()}, axis)
         sliced = tuple(
-            SlicedArray(field, name, arrays[name].dtype, slice_shape(arrays[name], axis))
+            SlicedArray(field, name, arrays[name].value_dtype, slice_shape(arrays[name], axis))
             for field, name in names.items()
         )
         if left_out := len(arrays) - len(names):
@@ -91,21 +89,36 @@ def slice_shape(array: StoredArray, axis: int) -> tuple[int, ...]:
     return array.shape[:at] + array.shape[at + 1 :]
 
 
-def warn_if_time_major(files: list[Slices], looks_so: Callable[[tuple[int, ...]], bool]) -> None:
-    """For files that no `--sample-axis` was given for. `looks_so` is asked about the shape of a slice.
+def check_first_axis(
+    job: Conversion, files: list[Slices], looks_so: Callable[[tuple[int, ...]], bool]
+) -> None:
+    """Raises if time may come first in files that no `--sample-axis` was given for.
 
-    Files of one collection are alike, so only the one with the most slices is judged.
+    Files of one collection are alike. So the dataset's records, or else the slices of the file that has the
+    most, are the model for all. `looks_so` is asked about a slice that is longer than the count of slices.
     """
-    file = max(files, key=lambda file: len(file.wanted))
-    count = len(file.wanted)
-    for one in file.sliced:
-        if one.shape and one.shape[0] > count and looks_so(one.shape):
-            log.warning(
-                f"{file.source} has the shape {[count, *one.shape]}, and is read as {count:,} samples of "
-                f"{list(one.shape)}. If time comes first, as in Moving MNIST, write it with "
-                "--sample-axis 1. If this is right, --sample-axis 0 says so."
-            )
-            return
+    earlier = job.base.commit.provenance.get("options", {}).get("sample_axis") if job.base else None
+    if earlier:
+        raise InputError(
+            f"{job.store} was written with --sample-axis {earlier}, so the axis of {files[0].source} is in "
+            f"doubt. Name it: --sample-axis {earlier} again, or --sample-axis 0."
+        )
+    stored = {name: one.shape for name, one in job.base.fields.items()} if job.base else {}
+    largest = max(files, key=lambda file: len(file.wanted))
+    models = {one.field: one.shape for one in largest.sliced}
+    for file in files:
+        count = len(file.wanted)
+        for one in file.sliced:
+            if len(one.shape) < 2 or one.shape == stored.get(one.field):
+                continue
+            swapped = (count, *one.shape[1:])
+            fits_swapped = swapped != one.shape and swapped == stored.get(one.field, models.get(one.field))
+            if fits_swapped or (file is largest and one.shape[0] > count and looks_so(one.shape)):
+                raise InputError(
+                    f"{file.source} has the shape {[count, *one.shape]}, so time may come first, as in "
+                    f"Moving MNIST. Name the axis: --sample-axis 1 gives {one.shape[0]:,} samples of "
+                    f"{list(swapped)}, and --sample-axis 0 gives {count:,} of {list(one.shape)}."
+                )
 
 
 def units(files: list[Slices], shard_size: int) -> Iterator[Slices]:

@@ -3,9 +3,7 @@
 import io
 import math
 import tempfile
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, TarlakeError
 from tarlake.storage.failures import explained
 from tarlake.writers.inputs import compression
 from tarlake.writers.inputs.sources import Source
@@ -22,8 +20,9 @@ SUFFIXES = (".npy", ".npz")
 
 _NPY, _ZIP, _PICKLE = b"\x93NUMPY", b"PK", b"\x80"
 _MAX_HEADER_BYTES = 10_000  # as in `numpy.load`
+_BFLOAT16 = b"'descr': '<V2'"  # as JAX and ml_dtypes save it. Plain bytes are '|V2'
+_MOST_VALUES = 2**62
 _BLOCK = 8 << 20
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,12 @@ class StoredArray:
     shape: tuple[int, ...]
     fortran_order: bool
     is_plain: bool
+    is_bfloat16: bool
+
+    @property
+    def value_dtype(self) -> np.dtype[Any]:
+        """That of its slices. NumPy has no bfloat16, and float32 holds each of its values."""
+        return np.dtype(np.float32) if self.is_bfloat16 else self.dtype
 
     @property
     def size(self) -> int:
@@ -74,7 +79,7 @@ def open_arrays(source: Source) -> Iterator[dict[str, StoredArray]]:
             archive = stack.enter_context(zipfile.ZipFile(file))
             arrays = {}
             for member in archive.infolist():
-                if not member.is_dir():
+                if not member.filename.endswith("/"):
                     name = member.filename.removesuffix(".npy")
                     content = stack.enter_context(archive.open(member))
                     arrays[name] = _array(f"{name!r} in {source}", content, None, member.file_size)
@@ -99,7 +104,9 @@ def spooled(blocks: Iterator[bytes]) -> Iterator[IO[bytes]]:
 def _unzipping(label: str) -> Iterator[None]:
     try:
         yield
-    except _ZIP_ERRORS as error:
+    except (TarlakeError, MemoryError):
+        raise
+    except Exception as error:  # zipfile and its decompressors have no common base for theirs
         raise InputError(f"{label} is cut or damaged ({error}). Copy it again.") from None
 
 
@@ -110,12 +117,13 @@ def _array(label: str, file: IO[bytes], plain: Source | None, size: int) -> Stor
     if not magic.startswith(_NPY):
         raise InputError(f"{label} is not a NumPy array. Save it with `numpy.save` or `numpy.savez`.")
     try:
-        shape, fortran_order, dtype = _header(file, magic[len(_NPY) :])
-    except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
+        text = _header(file, magic[len(_NPY) :])
+        shape, fortran_order, dtype = _parsed(text)
+    except ValueError as error:
         reason = str(error).partition("\n")[0][:100]
         raise InputError(f"{label} has a cut or damaged header ({reason}). Copy it again.") from None
     path = plain.store.url if plain and plain.store.is_local else None
-    array = StoredArray(label, file, path, dtype, shape, fortran_order, plain is not None)
+    array = StoredArray(label, file, path, dtype, shape, fortran_order, plain is not None, _BFLOAT16 in text)
     if dtype.hasobject:  # of unknown size, and refused only if it is to be sliced
         return array
     expected = file.tell() + array.size
@@ -129,7 +137,7 @@ def _array(label: str, file: IO[bytes], plain: Source | None, size: int) -> Stor
     return array
 
 
-def _header(file: IO[bytes], version: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _header(file: IO[bytes], version: bytes) -> bytes:
     if version not in (b"\1\0", b"\2\0", b"\3\0"):
         raise ValueError("its version is unknown")
     length = int.from_bytes(file.read(2 if version == b"\1\0" else 4), "little")
@@ -138,7 +146,15 @@ def _header(file: IO[bytes], version: bytes) -> tuple[tuple[int, ...], bool, np.
     text = file.read(length)
     if version == b"\3\0":  # version 2 in UTF-8, for which NumPy has no public reader
         text = text.decode().encode("ascii", "backslashreplace")
-    header = np.lib.format.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
-    if min(header[0], default=0) < 0:
-        raise ValueError("its shape is negative")
+    return text
+
+
+def _parsed(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    try:
+        header = np.lib.format.read_array_header_2_0(io.BytesIO(len(text).to_bytes(4, "little") + text))
+    except Exception as error:  # NumPy hands the header to Python's parser, which raises many kinds
+        raise ValueError(str(error)) from None
+    shape, _, dtype = header
+    if any(isinstance(size, bool) or not 0 <= size < _MOST_VALUES for size in shape) or dtype.subdtype:
+        raise ValueError("no array has its shape")
     return header

@@ -1,6 +1,5 @@
-"""The samples of a sound file, decoded by libsndfile and resampled by SciPy. Needs the `audio` extra."""
+"""The samples of a sound file, decoded by PyAV and resampled by SciPy. Needs the `audio` extra."""
 
-import io
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,111 +8,142 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError, TarlakeError
+from tarlake.errors import InputError
 from tarlake.extras import require
-from tarlake.writers.inputs.containers import check_whole
+from tarlake.writers.inputs import containers, ffmpeg
 from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sources import Source
 
-SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
+SUFFIXES = (
+    *(".wav", ".wave", ".w64", ".flac", ".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".wv"),
+    *(".mp3", ".mp2", ".ogg", ".oga", ".opus", ".m4a", ".m4b", ".aac", ".mka", ".weba", ".wma", ".amr"),
+)
 
 Samples: TypeAlias = NDArray[np.float32]
 
+_SOUND = ffmpeg.Purpose("sound file", "audio")
 _BLOCK_VALUES = 1 << 20
+_HELD_VALUES = 16 << 20  # a file that decodes to more is decoded twice
 _FILTER_REACH = 10  # `resample_poly` looks this many samples to each side, at the slower of the two rates
-_UNKNOWN_LENGTH = 2**63 - 1
-_MOST_HEADER_BYTES = 4096
+_USUAL_BYTES_A_SECOND = 16_000
+_STATING_SAMPLES = ("flac", "au", "caf", "nistsphere", "wv")  # their count shows a cut, unlike their bytes
+_WITHOUT_PACKETS = ("wav", "w64", "aiff", "au", "caf", "nistsphere")  # so a short last read is no damage
 
 
-class Header(NamedTuple):
+class Track(NamedTuple):
+    """The sound in the bytes `span` of a file. A file has several if others were joined to make it."""
+
+    span: range
     rate: int
     channels: int
+    seconds: float  # about
+
+
+class Sound(NamedTuple):
+    """`length` rows in `blocks`, and how long the file lasts."""
+
     length: int
-
-    def length_at(self, rate: int) -> int:
-        return -(-self.length * rate // self.rate)
-
-
-class _Guarded:
-    """Keeps the error of a read, which libsndfile would take for the end of the file."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file, self.tell = file, file.tell
-        self.error: BaseException | None = None
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except (OSError, OverflowError):
-            return -1
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return self._file.readinto(buffer)
-        except (TarlakeError, KeyboardInterrupt, SystemExit) as error:
-            self.error = error
-            return 0
+    seconds: float
+    blocks: Iterable[Samples]
 
 
-def header(source: Source) -> Header:
-    """Raises if the file is no sound, or if its container shows it to be cut."""
-    with _opened(source) as sound:
-        is_unfinished = not sound.frames and source.size > _MOST_HEADER_BYTES
-        # libsndfile would guess the length of such an mp3, and stop there.
-        is_guessed = sound.format == "MP3" and not _states_length(source)
-        if sound.frames == _UNKNOWN_LENGTH or is_unfinished or is_guessed:
-            raise InputError(
-                f"{source} does not state its length, as when a recording is cut off or written to a pipe. "
-                "Convert it to wav or flac, with ffmpeg for one."
-            )
-        return Header(sound.samplerate, sound.channels, sound.frames)
+def tracks(source: Source) -> list[Track]:
+    """Those that have samples. Raises if the file is no sound, or if its container shows it to be cut."""
+    found = []
+    for span in containers.streams(source):
+        with _opened(source, span) as (container, stream):
+            # A header's rate and channels may not be the decoder's, as in HE-AAC.
+            if frame := next(_frames(source, container, stream), None):
+                seconds = (container.duration or 0) / 1e6 or len(span) / _USUAL_BYTES_A_SECOND
+                found.append(Track(span, frame.rate, frame.layout.nb_channels, seconds))
+    return found
 
 
-def samples(source: Source, rate: int, mono: bool) -> Iterator[Samples]:
-    """Blocks `[T, C]`, or if `mono` the mean of the channels as `[T]`. Integers are scaled to [-1, 1)."""
-    with _opened(source) as sound:
-        blocks = _blocks(source, sound)
+def read(source: Source, own: list[Track], rate: int, mono: bool) -> Sound:
+    """Blocks `[T, C]`, or if `mono` the mean of the channels as `[T]`. Integers are scaled to [-1, 1).
+
+    Only decoding tells a length for certain, so the file is decoded before the first block is given.
+    """
+    held: list[list[Samples]] = []
+    length = values = 0
+    seconds = 0.0
+    for track in own:
+        held.append([])
+        count = 0
+        for block in _blocks(source, track):
+            count += len(block)
+            values += block.size
+            if values <= _HELD_VALUES:
+                held[-1].append(block)
+        length += -(-count * rate // track.rate)
+        seconds += count / track.rate
+    decoded = held if values <= _HELD_VALUES else [_blocks(source, track) for track in own]
+    return Sound(length, seconds, _converted(own, decoded, rate, mono))
+
+
+def _converted(
+    own: list[Track], decoded: Iterable[Iterable[Samples]], rate: int, mono: bool
+) -> Iterator[Samples]:
+    for track, blocks in zip(own, decoded):
         if mono:
             blocks = (block.mean(axis=1) for block in blocks)
-        yield from blocks if rate == sound.samplerate else _resampled(blocks, sound.samplerate, rate)
+        yield from blocks if rate == track.rate else _resampled(blocks, track.rate, rate)
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Any]:
-    soundfile = require("soundfile", "audio", "Reading sound files")
-    with source.open() as file:
-        check_whole(source, file)
-        guarded = _Guarded(file)
-        try:
-            with soundfile.SoundFile(guarded) as sound:
-                yield sound
-        except soundfile.LibsndfileError as error:
-            raise InputError(
-                f"{source} is cut, damaged or no sound file ({error.error_string.rstrip('.')}). Copy it "
-                "again, or convert it to wav or flac."
-            ) from None
-        finally:
-            if guarded.error is not None:
-                raise guarded.error
+def _opened(source: Source, span: range) -> Iterator[tuple[Any, Any]]:
+    with ffmpeg.opened(source, _SOUND, span) as container:
+        streams = container.streams.audio
+        if not streams or streams[0].codec_context is None:
+            raise _SOUND.damaged(source, "FFmpeg finds no sound that it can decode")
+        if streams[0].codec_context.name == "flac":
+            streams[0].codec_context.options = {"err_detect": "crccheck+explode"}
+        yield container, streams[0]
 
 
-def _states_length(mp3: Source) -> bool:
-    """Whether the first frame, which follows any ID3 tag, is a Xing or an Info header."""
-    with mp3.open() as file:
-        tag = file.read(10)
-        size = sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
-        file.seek(len(tag) + size if tag.startswith(b"ID3") else 0)
-        frame = file.read(64)
-    return b"Xing" in frame or b"Info" in frame
+def _frames(source: Source, container: Any, stream: Any) -> Iterator[Any]:
+    stated = 0
+    if container.format.name in _STATING_SAMPLES:
+        stated = round((stream.duration or 0) * stream.time_base * stream.rate)
+    has_packets = container.format.name not in _WITHOUT_PACKETS
+    count = 0
+    for packet in container.demux(stream):
+        if has_packets and packet.is_corrupt:
+            raise InputError(f"{source} is cut or damaged after {count:,} samples. Copy it again.")
+        for frame in packet.decode():
+            count += frame.samples
+            yield frame
+        if stated and count == stated:  # a tag may follow, which is no frame
+            return
+    if count < stated:
+        raise InputError(
+            f"{source} is cut or damaged: it has {count:,} of {stated:,} samples. Copy it again."
+        )
 
 
-def _blocks(source: Source, sound: Any) -> Iterator[Samples]:
-    done = 0
-    while len(block := sound.read(max(_BLOCK_VALUES // sound.channels, 1), "float32", always_2d=True)):
-        done += len(block)
-        yield block
-    if done < sound.frames:
-        raise InputError(f"{source} is cut: it has {done:,} of {sound.frames:,} samples. Copy it again.")
+def _blocks(source: Source, track: Track) -> Iterator[Samples]:
+    av = require("av", "audio", "Sound")
+    waiting = av.AudioFifo()
+    converter = av.AudioResampler("flt")
+
+    def taken() -> Iterator[Samples]:
+        for frame in converter.resample(waiting.read()):
+            yield frame.to_ndarray().reshape(-1, track.channels)
+
+    with _opened(source, track.span) as (container, stream):
+        for frame in _frames(source, container, stream):
+            frame.pts = None
+            try:
+                waiting.write(frame)
+            except ValueError:
+                raise InputError(
+                    f"{source} changes its rate or its channels after {waiting.samples_written:,} samples. "
+                    "Split it there, or convert it to wav or flac."
+                ) from None
+            if waiting.samples * track.channels >= _BLOCK_VALUES:
+                yield from taken()
+        if waiting.samples:
+            yield from taken()
 
 
 def _resampled(blocks: Iterable[Samples], old: int, new: int) -> Iterator[Samples]:

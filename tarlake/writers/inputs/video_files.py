@@ -12,16 +12,19 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.extras import require
-from tarlake.writers.inputs.containers import check_whole
+from tarlake.writers.inputs import containers, ffmpeg
+from tarlake.writers.inputs.ffmpeg import Purpose
 from tarlake.writers.inputs.sources import Source
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".ogv", ".mpg", ".mpeg", ".wmv", ".flv")
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".gif", ".ogv", ".wmv", ".flv", ".mxf"),
+    *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".y4m", ".h264", ".h265", ".hevc"),
+)
+VIDEO = Purpose("video", "video")
 
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, in 65,536ths
 _MOST_SIDE = 16_384
 _SLACK = 0.001  # seconds: Matroska rounds times to this
-# A playlist would have FFmpeg open whatever files and URLs it names.
-_OPTIONS = {"protocol_whitelist": "none"}
 
 
 class Header(NamedTuple):
@@ -30,6 +33,7 @@ class Header(NamedTuple):
     size: tuple[int, int]
     fps: float | None
     seconds: float
+    spans: list[range]  # the bytes of each stream, if files were joined
 
 
 @dataclass(frozen=True)
@@ -58,76 +62,84 @@ def checked_size(size: Any) -> tuple[int, int] | None:
 
 def header(source: Source) -> Header:
     """Raises if the file is cut, or its first frame cannot be decoded."""
-    with source.open() as file:
-        check_whole(source, file)
-    with opened(source) as (container, stream):
+    spans = containers.streams(source)
+    with opened(source, VIDEO, spans[0]) as (container, stream):
         frame = next(container.decode(stream), None)
         if frame is None:
             raise InputError(f"{source} has no frame. Copy it again, or leave it out.")
         size = (frame.width, frame.height) if _turns(frame) % 2 else (frame.height, frame.width)
         rate = stream.average_rate or stream.guessed_rate
-        seconds = container.duration / 1e6 if container.duration else source.size / 1e5
-        return Header(size, float(rate) if rate else None, seconds)
+        seconds = container.duration / 1e6 if container.duration else len(spans[0]) / 1e5
+        return Header(size, float(rate) if rate else None, seconds * source.size / len(spans[0]), spans)
 
 
 def frames(
-    source: Source, look: Look, threads: int, on_dropped: Callable[[], None]
+    source: Source, spans: list[range], look: Look, threads: int, on_dropped: Callable[[], None]
 ) -> Iterator[NDArray[np.uint8]]:
-    """Each frame as `[H, W, 3]` in RGB, or `[H, W]`.
+    """Each frame of the streams at `spans`, as `[H, W, 3]` in RGB, or `[H, W]`.
 
     With `look.fps`, frame `n` is the one on show `n / fps` seconds after the first.
     """
-    with opened(source) as (container, stream):
-        stream.thread_type, stream.thread_count = "AUTO", threads
-        reformatter = require("av.video.reformatter", "video", "Video").VideoReformatter()  # it keeps tables
-        given = 0
-        for frame, end in _timed(source, container, stream):
-            repeats = 1 if look.fps is None else max(math.ceil((end - _SLACK) * look.fps), 1) - given
-            if repeats <= 0:
-                on_dropped()
-                continue
-            given += repeats
-            picture = _picture(frame, look, reformatter)
-            yield from (picture for _ in range(repeats))
+    reformatter = require("av.video.reformatter", "video", "Video").VideoReformatter()  # it keeps tables
+    given = 0
+    for frame, end in _timed(source, spans, threads):
+        repeats = 1 if look.fps is None else max(math.ceil((end - _SLACK) * look.fps), 1) - given
+        if repeats <= 0:
+            on_dropped()
+            continue
+        given += repeats
+        picture = _picture(frame, look, reformatter)
+        yield from (picture for _ in range(repeats))
 
 
 @contextmanager
-def opened(
-    source: Source, extra: str = "video", otherwise: str = "leave it out"
-) -> Iterator[tuple[Any, Any]]:
-    """A PyAV container, and its first video that is no cover picture. Errors end with `otherwise`."""
-    av = require("av", extra, "Reading video files")
-    try:
-        with source.open() as file, av.open(file, options=_OPTIONS, metadata_errors="replace") as container:
-            cover = av.stream.Disposition.attached_pic
-            streams = [stream for stream in container.streams.video if not stream.disposition & cover]
-            if not streams or streams[0].codec_context is None:
-                raise damaged(source, "FFmpeg finds none that it can decode", otherwise)
-            yield container, streams[0]
-    except (av.FFmpegError, OSError) as error:
-        raise damaged(source, error.strerror or str(error), otherwise) from None
+def opened(source: Source, purpose: Purpose, span: range | None = None) -> Iterator[tuple[Any, Any]]:
+    """A PyAV container, and its first video that is no cover picture."""
+    with ffmpeg.opened(source, purpose, span) as container:
+        cover = require("av.stream", purpose.extra, "Video").Disposition.attached_pic
+        streams = [one for one in container.streams.video if not one.disposition & cover]
+        if not streams or streams[0].codec_context is None:
+            raise purpose.damaged(source, "FFmpeg finds none that it can decode")
+        yield container, streams[0]
 
 
-def damaged(source: Source, reason: str, otherwise: str) -> InputError:
-    return InputError(
-        f"{source} is cut, damaged or no video ({reason}). Copy it again (in a clone, `git lfs pull`), or "
-        f"{otherwise}."
-    )
+def has_only_decoding_times(container: Any) -> bool:
+    """Whether the times at which its frames are shown are guesses, which B-frames put out of order."""
+    return bool(container.format.name in ("avi", "asf"))
 
 
-def _timed(source: Source, container: Any, stream: Any) -> Iterator[tuple[Any, float]]:
-    """Each frame, with when it leaves the screen: in seconds after the first appears."""
-    usual = 1 / float(stream.guessed_rate or stream.average_rate or 25)
-    held, origin, end = None, None, 0.0
-    for number, frame in enumerate(_decoded(source, container, stream)):
-        if origin is None and frame.time is not None:
-            origin = frame.time - end
-        start = end if frame.time is None else frame.time - origin
-        if number:
-            yield held, start
-        held, end = frame, start + (float(frame.duration * stream.time_base) if frame.duration else usual)
+def _timed(source: Source, spans: list[range], threads: int) -> Iterator[tuple[Any, float]]:
+    """Each frame, with when it leaves the screen: in seconds after the first appears.
+
+    Where the clock is set back, as between joined recordings, a frame follows the one before at once.
+    """
+    held = None
+    start = end = 0.0
+    for span in spans:
+        origin = None
+        for frame, time, duration in _stamped(source, span, threads):
+            if time is not None and (origin is None or time - origin < start - _SLACK):
+                origin = time - end
+            start = end if time is None or origin is None else time - origin
+            if held is not None:
+                yield held, start
+            held = frame
+            end = start + duration
     if held is not None:
         yield held, end
+
+
+def _stamped(source: Source, span: range, threads: int) -> Iterator[tuple[Any, float | None, float]]:
+    """Each frame with its time, if it has one, and its duration."""
+    with opened(source, VIDEO, span) as (container, stream):
+        stream.thread_type = "AUTO"
+        stream.thread_count = threads
+        tick = float(stream.time_base)
+        usual = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        by_decoding = has_only_decoding_times(container)
+        for frame in _decoded(source, container, stream):
+            stamp = frame.dts if by_decoding else frame.pts
+            yield frame, None if stamp is None else stamp * tick, (frame.duration or 0) * tick or usual
 
 
 def _decoded(source: Source, container: Any, stream: Any) -> Iterator[Any]:

@@ -88,12 +88,12 @@ def write_arrays(
     """Each slice as a record with the timed `field`. `check` sees each array, with the shape of its slices.
 
     Without a `sample_axis`, a file whose slices are longer than `usual_rows` and than their own number is
-    suspected of having time first.
+    refused, as time may come first in it.
     """
     axis = slicing.checked_axis(sample_axis)
     files = slicing.survey(job, axis, partial(_choose, field, axis, check))
     if sample_axis is None:
-        slicing.warn_if_time_major(files, lambda shape: shape[0] > usual_rows)
+        slicing.check_first_axis(job, files, lambda shape: shape[0] > usual_rows)
     units = slicing.units(files, job.shard_size)
     return job.run(converter, {"sample_axis": axis}, units, slicing.convert, timed=[field])
 

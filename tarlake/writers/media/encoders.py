@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from tarlake.errors import InputError, listing
 from tarlake.storage.failures import without_secrets
@@ -38,6 +39,14 @@ class Encoder:
                 "so its rows are not steps in time. Use a model like facebook/wav2vec2-base-960h."
             )
         self.bytes_a_second = two.nbytes // 2
+
+    def fingerprint(self) -> str:
+        """A hash of the weights and of how sound is prepared for them, which no name or path is part of."""
+        digest = xxhash.xxh3_128(repr((self.rate, getattr(self._extractor, "do_normalize", None))).encode())
+        for name, weights in sorted(self._model.state_dict().items()):
+            if not name.endswith(_UNUSED_WEIGHTS):  # which are random if the model was saved without them
+                digest.update(weights.cpu().numpy().tobytes())
+        return digest.hexdigest()
 
     def encode(self, samples: Samples, where: object) -> Samples:
         """float32 `[T, D]`, with no row if the sound is too short for one."""

@@ -10,15 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from tarlake.errors import InputError, listing
+from tarlake.manifests.schema import LENGTH
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
+from tarlake.text.tokenizers import without_half_pairs
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Location, expand
-from tarlake.writers.robot import cameras
+from tarlake.writers.robot import cameras, footage
 from tarlake.writers.robot.cameras import Clip, Look
-from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of
+from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of, is_untyped
 from tarlake.writers.robot.lerobot import INFO, STATS, Folder
 
 log = logging.getLogger("tarlake")
@@ -121,7 +123,8 @@ def _features(
     folder: Folder, filmed: list[str], pictured: list[str], left_out: set[str], job: Conversion
 ) -> Features:
     numbers, texts = {}, []
-    for name, kinds in folder.columns.items():
+    for name, found in folder.columns.items():
+        kinds = [kind for kind in found if not is_untyped(kind)] or found
         if name in {*left_out, *filmed, *pictured} or (name == TASK and all(map(is_text, kinds))):
             continue
         dtypes: list[Any] = [dtype_of(kind) for kind in kinds]
@@ -135,6 +138,8 @@ def _features(
     names = {}
     for name in (*numbers, *texts, *filmed, *pictured):
         names[name] = re.sub(r"^__|[^\w+=@#.-]|^\.|\.$|\.(?=\.)", "_", name)
+        if name.endswith(LENGTH) and name.removesuffix(LENGTH) in {*numbers, *filmed, *pictured}:
+            names[name] += "_"  # batches give the other field's length under this name
         if names[name] != name:
             log.warning("The feature %r cannot name a field, so it is stored as %r.", name, names[name])
     if len(set(names.values())) < len(names):
@@ -155,11 +160,12 @@ def _episodes(folder: Folder, filmed: list[str], look: Look) -> Iterator[Episode
         rows, stored = sum(run.stop - run.start for run in runs), sum(run.work for run in runs)
         size = stored + int(rows * pixels * _BYTES_A_PIXEL[look.suffix])
         own = {camera: clips[camera][number] for camera in filmed}
-        yield Episode(number, tuple(runs), own, task if isinstance(task, str) else "", size, size)
+        text = without_half_pairs(task) if isinstance(task, str) else ""
+        yield Episode(number, tuple(runs), own, text, size, size)
 
 
 def _clips(folder: Folder, camera: str) -> dict[int, Clip]:
-    found = {number: folder.clip(camera, number) for number in folder.episodes}
+    found = footage.clips(folder, camera)
     if missing := [number for number, clip in found.items() if clip is None]:
         raise InputError(
             f"The camera {camera!r} of {folder.name} has no video for {len(missing):,} of {len(found):,} "

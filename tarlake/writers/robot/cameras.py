@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,22 +12,28 @@ from numpy.typing import NDArray
 from tarlake.errors import InputError
 from tarlake.extras import require
 from tarlake.shards import pictures
-from tarlake.writers.inputs import video_files
+from tarlake.writers.inputs import pointers, video_files
+from tarlake.writers.inputs.ffmpeg import Purpose
 from tarlake.writers.inputs.sources import Source
 
 WITHOUT = "leave it out with --camera (name the others) or --no-video"
 
+_VIDEO = Purpose("video", "robot", WITHOUT)
 _SLACK = 0.002  # seconds: containers round times, and timestamps are float32
 _USUAL_RATE = 30
 _KEPT_MODES = {"jpg": ("L", "RGB"), "png": ("L", "RGB", "RGBA", "I;16")}
 
 
 class Clip(NamedTuple):
-    """An episode's video: a whole file, or the seconds from `start` up to `stop` of one."""
+    """An episode's video: a whole file, or the seconds from `start` up to `stop` of one.
+
+    Some programs give the last frame's time as `stop`. A frame there `may_be_last` unless it begins another.
+    """
 
     file: Source
     start: float | None = None
     stop: float | None = None
+    may_be_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,15 @@ class Look:
     suffix: str
     size: tuple[int, int] | None
 
-    def of_array(self, frame: NDArray[Any]) -> bytes:
-        return self._encoded(_pillow().fromarray(frame), self.suffix)
+    def of_array(self, frame: NDArray[Any]) -> tuple[bytes, str]:
+        """As `of_file`, for a video's frame."""
+        suffix = "png" if frame.dtype == np.uint16 else self.suffix
+        return self._encoded(_pillow().fromarray(frame), suffix), suffix
 
     def of_file(self, file: bytes) -> tuple[bytes, str]:
         """A picture's file and its suffix. Depth needs 16 bits, and so is always PNG."""
         image = _pillow()
+        pointers.refuse("names a file that", file)
         try:
             picture = image.open(io.BytesIO(file), formats=["PNG", "JPEG", "WEBP", "TIFF", "BMP"])
             picture.load()
@@ -67,33 +76,72 @@ class Look:
 
 
 def pixels_of(file: Source) -> int:
-    with video_files.opened(file, "robot", WITHOUT) as (_, stream):
+    with video_files.opened(file, _VIDEO) as (_, stream):
         return int(stream.width * stream.height)
+
+
+def times_of(file: Source) -> list[float]:
+    """The second at which each frame is shown, in order."""
+    with video_files.opened(file, _VIDEO) as (container, stream):
+        stamps = _stamps(container, stream, math.inf)
+        return list((stamps * float(stream.time_base)).tolist())
 
 
 def frames(
     clip: Clip, times: NDArray[np.float64], threads: int, on_unused: Callable[[int], None]
-) -> Generator[NDArray[np.uint8], None, None]:
-    """An RGB frame for each row, whose `times` are in seconds from the clip's start.
+) -> Generator[NDArray[Any], None, None]:
+    """A frame for each row, whose `times` are in seconds from the clip's start. It is RGB, or uint16 depth.
 
     A clip with as many frames as there are rows gives them in order. Any other gives the nearest in time.
     """
-    with video_files.opened(clip.file, "robot", WITHOUT) as (container, stream):
+    with video_files.opened(clip.file, _VIDEO) as (container, stream):
         stream.thread_count = threads
         wanted, unused = _matched(clip, container, stream, times)
         on_unused(unused)
-        _seek(container, stream, wanted[0])
         given = 0
-        for packet in container.demux(stream):
-            for frame in packet.decode():
-                if packet.is_corrupt or frame.is_corrupt:
-                    raise video_files.damaged(clip.file, f"near {frame.time} s", WITHOUT)
-                while frame.pts == wanted[given]:
-                    yield frame.to_ndarray(format="rgb24")
-                    if (given := given + 1) == len(wanted):
-                        return
+        for stamp, frame in _decoded(clip.file, container, stream, wanted[0]):
+            while stamp == wanted[given]:
+                yield _pixels(frame)
+                if (given := given + 1) == len(wanted):
+                    return
         seconds = float(wanted[given] * stream.time_base)
-        raise video_files.damaged(clip.file, f"its frame at {seconds:.3f} s does not decode", WITHOUT)
+        raise _VIDEO.damaged(clip.file, f"its frame at {seconds:.3f} s does not decode")
+
+
+def _pixels(frame: Any) -> NDArray[Any]:
+    is_depth = frame.format.name.startswith("gray1")  # of 10 to 16 bits
+    pixels: NDArray[Any] = frame.to_ndarray(format=None if is_depth else "rgb24")
+    return pixels
+
+
+def _decoded(file: Source, container: Any, stream: Any, first: int) -> Iterator[tuple[int | None, Any]]:
+    """Each frame with its stamp, from that of `first` or an earlier one on."""
+    counted = None
+    if video_files.has_only_decoding_times(container):  # so a frame is known only by its number
+        container.seek(0, stream=stream)
+        counted = iter(_stamps(container, stream, math.inf).tolist())
+        container.seek(0, stream=stream)
+    else:
+        _seek(container, stream, first)
+    for packet in container.demux(stream):
+        for frame in packet.decode():
+            if packet.is_corrupt or frame.is_corrupt:
+                raise _VIDEO.damaged(file, f"near {frame.time} s")
+            yield frame.pts if counted is None else next(counted, None), frame
+
+
+def _stamps(container: Any, stream: Any, stop: float) -> NDArray[np.int64]:
+    """In order, those of the frames from the container's place on: at least all before the second `stop`."""
+    tick = float(stream.time_base)
+    by_decoding = video_files.has_only_decoding_times(container)
+    found = []
+    for packet in container.demux(stream):
+        if packet.dts is not None and packet.dts * tick >= stop:  # no frame is shown before it is decoded
+            break
+        stamp = packet.dts if by_decoding else packet.pts
+        if stamp is not None and not packet.is_discard:
+            found.append(stamp)
+    return np.sort(np.array(found, np.int64))
 
 
 def _matched(clip: Clip, container: Any, stream: Any, times: NDArray[np.float64]) -> tuple[list[int], int]:
@@ -104,15 +152,12 @@ def _matched(clip: Clip, container: Any, stream: Any, times: NDArray[np.float64]
     stop = math.inf if clip.stop is None else clip.stop - period / 2
     if clip.start:
         _seek(container, stream, int(max(start, 0) / tick))
-    found = []
-    for packet in container.demux(stream):
-        if packet.dts is not None and packet.dts * tick >= stop:  # no frame is shown before it is decoded
-            break
-        if packet.pts is not None and not packet.is_discard and start <= packet.pts * tick < stop:
-            found.append(packet.pts)
-    stamps = np.sort(found)
-    if len(stamps) == len(times):
-        return stamps.tolist(), 0
+    reach = stop + period * clip.may_be_last
+    stamps = _stamps(container, stream, reach)
+    stamps = stamps[(start <= stamps * tick) & (stamps * tick < reach)]
+    for own in (stamps[stamps * tick < stop], stamps):
+        if len(own) == len(times):
+            return own.tolist(), 0
     if len(stamps) and (np.diff(times) >= 0).all() and (len(times) == 1 or times[-1] > times[0]):
         shown = stamps * tick - (stamps[0] * tick if clip.start is None else clip.start)
         nearest = ((shown[1:] + shown[:-1]) / 2).searchsorted(times)

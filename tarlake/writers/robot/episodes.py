@@ -1,5 +1,6 @@
-"""One LeRobot episode as the records of one sequence."""
+"""One LeRobot episode as the records of one sequence, or of one for each of its takes."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -102,10 +103,13 @@ class EpisodeConverter:
         }
         texts[f"{TASK}.txt"] = tasks = self._tasks(table, episode)
         meta = {EPISODE: episode.number, TASK: tasks[0]}
+        numbers = {label: array for label, array in numbers.items() if array.size}  # or its lists are empty
         row_size = sum(array[0].nbytes for array in numbers.values())
         changes = {
             row for column in texts.values() for row in range(1, len(table)) if column[row] != column[row - 1]
         }
+        takes = _takes(table, episode)
+        changes |= set(takes)
         with ExitStack() as stack:
             feeds = [stack.enter_context(closing(feed)) for feed in self._cameras(table, episode, output)]
             frames: dict[str, list[bytes]] = {}
@@ -119,7 +123,9 @@ class EpisodeConverter:
                 if size >= self.record_size or stop in changes or stop == len(table):
                     fields: dict[str, Any] = {label: array[start:stop] for label, array in numbers.items()}
                     fields |= frames | {label: column[start] for label, column in texts.items()}
-                    output.write(f"{episode.number:06d}-{start:06d}", fields, meta, episode.number)
+                    take = bisect_right(takes, start)
+                    sequence = f"{episode.number}.{take}" if take else episode.number
+                    output.write(f"{episode.number:06d}-{start:06d}", fields, meta, sequence)
                     output.advance(episode.work * (stop - start) // len(table))
                     frames, start, size = {}, stop, 0
 
@@ -131,6 +137,7 @@ class EpisodeConverter:
             table = pa.concat_tables(pieces, promote_options="permissive")
         except pa.ArrowException as error:
             raise InputError(f"The files of {_name(episode)} disagree ({error}). Repair them.") from None
+        table = table.drop_columns([one.name for one in table.schema if is_untyped(one.type)])
         for name in filter(table.column_names.__contains__, _ORDER_COLUMNS):
             if len(order := _numbers(table, name, episode).ravel()) == len(table):
                 if len(np.unique(order)) == len(order):
@@ -169,13 +176,11 @@ class EpisodeConverter:
         return _numbers(table, "timestamp", episode, np.dtype(np.float64)).reshape(len(table), -1)[:, 0]
 
     def _filmed(self, camera: str, clip: Clip, times: Any, output: Output) -> Iterator[tuple[str, bytes]]:
-        label, on_unused = (
-            f"{self.features.names[camera]}.{self.look.suffix}",
-            partial(output.skip, "frame_without_row"),
-        )
+        on_unused = partial(output.skip, "frame_without_row")
         with closing(cameras.frames(clip, times, output.threads, on_unused)) as frames:
             for frame in frames:
-                yield label, self.look.of_array(frame)
+                file, suffix = self.look.of_array(frame)
+                yield f"{self.features.names[camera]}.{suffix}", file
 
     def _pictured(self, camera: str, column: Any, episode: Episode) -> Iterator[tuple[str, bytes]]:
         for row, cell in enumerate(column):
@@ -203,6 +208,25 @@ class EpisodeConverter:
             except MissingFileError:
                 pass
         raise InputError(f"names {path!r}, which is not in the dataset" if path else "is empty")
+
+
+def _takes(table: pa.Table, episode: Episode) -> list[int]:
+    """The rows at which another recording begins: there the count of frames, or the clock, starts again."""
+    restarts = np.zeros(len(table) - 1, bool)
+    for name in ("frame_index", "timestamp"):
+        if name in table.column_names and dtype_of(table[name].type) is not None:
+            values = _numbers(table, name, episode, np.dtype(np.float64)).reshape(len(table), -1)[:, 0]
+            steps = np.diff(values)
+            if name == "frame_index":
+                restarts |= steps < 0
+            else:  # a clock that only jitters stays nearer to where it was than to its start
+                restarts |= (steps < 0) & (values[1:] - np.fmin.reduce(values) <= -steps)
+    return list((np.flatnonzero(restarts) + 1).tolist())
+
+
+def is_untyped(kind: pa.DataType) -> bool:
+    """Whether a column has only nulls or empty lists, for which Arrow can infer no type."""
+    return is_untyped(kind.value_type) if _is_list(kind) else bool(pa.types.is_null(kind))
 
 
 def dtype_of(kind: pa.DataType) -> np.dtype[Any] | None:

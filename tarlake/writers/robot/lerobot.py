@@ -5,7 +5,6 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from tarlake.errors import InputError, listing
+from tarlake.text.tokenizers import without_half_pairs
 from tarlake.workers import each
-from tarlake.writers.inputs import parquet_files
+from tarlake.writers.inputs import decoding, parquet_files
 from tarlake.writers.inputs.sources import Source
-from tarlake.writers.robot.cameras import Clip
 
 log = logging.getLogger("tarlake")
 
@@ -28,8 +27,6 @@ EPISODE = "episode_index"
 _VERSIONS = ("v2", "v3")
 _TASK_COLUMNS = ("task", "__index_level_0__")
 _EPISODE_FILE = re.compile(r"(?:^|/)episode[_-](\d+)\.\w+$")
-_CHUNK_FILE = re.compile(r"chunk-(\d+)/(?:.*/)?file-(\d+)\.\w+$")
-_VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".webm", ".avi")
 
 
 class Run(NamedTuple):
@@ -55,7 +52,11 @@ class Folder:
     files: Mapping[str, Source]
 
     def read(self, path: str) -> bytes:
-        return self.files[path].store.read("")
+        """A file of JSON, as UTF-8 without a BOM."""
+        try:
+            return decoding.as_utf8(self.files[path].read())
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.files[path]} is not UTF-8 ({error}). Save it as that.") from None
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -93,7 +94,7 @@ class Folder:
         for at, row in enumerate(self._rows(r"meta/tasks\.(jsonl|parquet)")):
             values = [*map(row.get, _TASK_COLUMNS), *row.values()]
             if texts := [value for value in values if isinstance(value, str)]:
-                found[row.get("task_index", at)] = texts[0]
+                found[row.get("task_index", at)] = without_half_pairs(texts[0])
         return found
 
     @cached_property
@@ -119,7 +120,7 @@ class Folder:
         for file in self._data:
             for number, run in file.runs:
                 by_rows[number].append(run)
-                by_file[_number_of(file.name)].append(run)
+                by_file[number_of(file.name)].append(run)
         # Where each episode has its own file, people merge datasets by renaming files and leave the rows.
         is_stale = None in by_rows or any(runs[0].file != runs[-1].file for runs in by_rows.values())
         if is_stale and None not in by_file and all(len(runs) == 1 for runs in by_file.values()):
@@ -130,36 +131,6 @@ class Folder:
                 f"{by_rows[None][0].file} has no column {EPISODE!r}. Add it, or remove the file."
             )
         return dict(sorted(by_rows.items()))
-
-    def clip(self, camera: str, episode: int) -> Clip | None:
-        """Where the episode's video is, or None if that is missing."""
-        entry = {
-            name.removeprefix(f"videos/{camera}/"): value
-            for name, value in self.listed.get(episode, {}).items()
-        }
-        videos = self._videos.get(camera) or self._videos.get(camera.rpartition(".")[2], {})
-        if entry.get("from_timestamp") is not None:
-            file = videos.get((entry.get("chunk_index"), entry.get("file_index")))
-            return Clip(file, entry["from_timestamp"], entry.get("to_timestamp")) if file else None
-        number = _number_of(self.episodes[episode][0].file.name)
-        number = episode if number is None else number
-        file = videos.get((number,))
-        with suppress(AttributeError, KeyError, IndexError, TypeError, ValueError):  # a template may be wrong
-            chunk = number // (self.info.get("chunks_size") or 1000)
-            path = self.info["video_path"].format(video_key=camera, episode_index=number, episode_chunk=chunk)
-            file = self.files[path]
-        return Clip(file) if file else None
-
-    @cached_property
-    def _videos(self) -> dict[str, dict[tuple[Any, ...], Source]]:
-        """By each folder above it, and the numbers in its path."""
-        videos: dict[str, dict[tuple[Any, ...], Source]] = defaultdict(dict)
-        for path, file in self.files.items():
-            match = _EPISODE_FILE.search(path) or _CHUNK_FILE.search(path)
-            if match and path.startswith("videos/") and path.lower().endswith(_VIDEO_SUFFIXES):
-                for folder in path.split("/")[1:-1]:
-                    videos[folder].setdefault(tuple(map(int, match.groups())), file)
-        return videos
 
     @cached_property
     def _data(self) -> list[_DataFile]:
@@ -210,7 +181,7 @@ def _json(text: bytes, what: str) -> dict[str, Any]:
     return content
 
 
-def _number_of(name: str) -> int | None:
+def number_of(name: str) -> int | None:
     match = _EPISODE_FILE.search(name)
     return int(match[1]) if match else None
 
