@@ -1,19 +1,21 @@
 """Loose files as records: those with the same stem are one record, as in a WebDataset tar."""
 
 import io
+import json
 import os
 import posixpath
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any, Unpack
+from typing import Unpack
 
 from tarlake.errors import InputError, listing
-from tarlake.manifests.schema import MetaValue
+from tarlake.manifests.schema import LENGTH, MetaValue
 from tarlake.shards import bombs, codecs, names, tar
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
@@ -66,16 +68,17 @@ def write_files(
             "names have dots before the extension, pass --last-dot."
         )
     kept = sorted({extension.lower().lstrip(".") for extension in ([raw] if isinstance(raw, str) else raw)})
-    convert = partial(_convert, _labels(extensions, kept), wanted)
+    labels = _labels(extensions, kept, _lengths(job, stems, extensions))
+    units = list(_units(stems, min(job.shard_size // 8, _UNIT_BYTES)))
+    texts = _text_columns(job, labels, wanted, units)
+    convert = partial(_convert, labels, wanted, texts)
 
     def check(used: list[list[str]]) -> dict[str, bytes]:
         wanted.check_used({request for requests in used for request in requests})
         return {}
 
     options = {"meta": list(wanted.requests) or None, "raw": kept or None, "last_dot": last_dot or None}
-    return job.run(
-        "files", options, _units(stems, min(job.shard_size // 8, _UNIT_BYTES)), convert, assets=check
-    )
+    return job.run("files", options, units, convert, assets=check)
 
 
 def _by_stem(
@@ -101,10 +104,22 @@ def _by_stem(
     return stems
 
 
-def _labels(extensions: list[str], raw: list[str]) -> dict[str, str]:
+def _lengths(job: Conversion, stems: Mapping[str, dict[str, Source]], extensions: list[str]) -> set[str]:
+    """The names that batches need for the lengths of fields: those that are optional, or arrays that vary."""
+    taken = {name + LENGTH for name, field in job.base.fields.items() if field.padded} if job.base else set()
+    for extension in extensions:
+        sizes = {files[extension].size if extension in files else None for files in stems.values()}
+        if None in sizes or (len(sizes) > 1 and extension.endswith("npy")):
+            taken.add(names.short_name(extension) + LENGTH)
+    return taken
+
+
+def _labels(extensions: list[str], raw: list[str], lengths: set[str]) -> dict[str, str]:
     """For each extension, a label that `Writer` takes and that gives its field the name `adopt` would."""
     labels = {}
     for extension, name in names.field_names(extensions, {}).items():
+        if name in lengths:
+            name = extension
         suffix = names.codec_suffix(extension) + ".gz" * extension.endswith(".gz")
         name = re.sub(r"[^\w+=@#.-]|^_(?=_)|^\.|\.(?=\.|$)", "-", name)
         label = extension if name == names.short_name(extension) else f"{name}.{suffix}"
@@ -134,29 +149,69 @@ def _units(stems: Mapping[str, dict[str, Source]], most: int) -> Iterator[_Recor
         yield _Records(run, size, work)
 
 
-def _convert(labels: dict[str, str], wanted: lifting.Lifting, unit: _Records, output: Output) -> list[str]:
+def _text_columns(
+    job: Conversion, labels: dict[str, str], wanted: lifting.Lifting, units: list[_Records]
+) -> set[str]:
+    """The metadata that must be text, as its values are of several types. This reads their files."""
+    kinds: dict[str, set[type]] = defaultdict(set)
+    for name, column in job.base.metadata.items() if job.base else ():
+        if column.type == "text":
+            kinds[name].add(str)
+    lifted = {extension: label for extension, label in labels.items() if wanted.lifts(extension)}
+    for unit in units if lifted else ():
+        for _, _, metadata in _records(lifted, wanted, unit):
+            for name, value in metadata.items():
+                if value is not None:
+                    kinds[name].add(type(value))
+    return {name for name, found in kinds.items() if len(found) > 1 and found != {int, float}}
+
+
+def _convert(
+    labels: dict[str, str], wanted: lifting.Lifting, texts: set[str], unit: _Records, output: Output
+) -> list[str]:
     """Gives the requests for metadata that found a value."""
-    files = [file for _, own in unit.stems for file in own.values()]
-    contents = iter(each(lambda file: file.store.read(""), files, max(file.store.threads for file in files)))
-    lifts = {extension: wanted.lifts(extension) for extension in labels}
-    longest, used = max(len(label.encode()) for label in labels.values()), set()
-    for stem, own in unit.stems:
-        fields: dict[str, Any] = {}
-        metadata: dict[str, MetaValue] = {"stem": stem}
-        try:
-            for extension, file in own.items():
-                label = labels[extension]
-                fields[label] = content = _content(file, label, next(contents))
-                if lifts[extension]:
-                    value = codecs.codec_of(label, False).decode(content)
-                    used |= {lift.request for lift in lifts[extension] if lifting.put(metadata, lift, value)}
+    longest = max(len(label.encode()) for label in labels.values())
+    used: set[str] = set()
+    for (stem, own), (fields, requests, metadata) in zip(unit.stems, _records(labels, wanted, unit)):
+        used |= requests
+        for name in texts:
+            if not isinstance(metadata.get(name), str | None):
+                metadata[name] = json.dumps(metadata[name])
+        with _storing(own):
             output.write(_key(stem, longest), fields, metadata)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"Cannot store {', '.join(map(str, own.values()))}. {str(error).rstrip('.')}. "
-                "To keep the files of an extension as bytes, pass --raw EXTENSION."
-            ) from None
     return sorted(used)
+
+
+def _records(
+    labels: dict[str, str], wanted: lifting.Lifting, unit: _Records
+) -> Iterator[tuple[dict[str, bytes], set[str], dict[str, MetaValue]]]:
+    """For each stem: its fields among `labels`, the requests that found a value in them, and its metadata."""
+    files = [file for _, own in unit.stems for extension, file in own.items() if extension in labels]
+    contents = iter(each(Source.read, files, max((file.store.threads for file in files), default=1)))
+    lifts = {extension: wanted.lifts(extension) for extension in labels}
+    for stem, own in unit.stems:
+        fields = {}
+        used = set()
+        metadata: dict[str, MetaValue] = {"stem": stem}
+        with _storing(own):
+            for extension in filter(labels.__contains__, own):
+                label = labels[extension]
+                fields[label] = _content(own[extension], label, next(contents))
+                if lifts[extension]:
+                    value = codecs.codec_of(label, False).decode(fields[label])
+                    used |= {lift.request for lift in lifts[extension] if lifting.put(metadata, lift, value)}
+        yield fields, used, metadata
+
+
+@contextmanager
+def _storing(files: Mapping[str, Source]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"Cannot store {', '.join(map(str, files.values()))}. {str(error).rstrip('.')}. "
+            "To keep the files of an extension as bytes, pass --raw EXTENSION."
+        ) from None
 
 
 def _content(file: Source, label: str, data: bytes) -> bytes:
@@ -168,8 +223,9 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
             raise InputError(f"{file.name} {bomb}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{file.name} has bad gzip data ({error})") from None
-    if codecs.codec_of(label, False).is_text:
-        return data.decode(decoding.encoding_of(data, None)).removeprefix("\ufeff").encode()
+    codec = codecs.codec_of(label, False)
+    if codec.is_text or codec is codecs.JSON:
+        return decoding.as_utf8(data)
     return data
 
 

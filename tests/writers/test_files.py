@@ -92,3 +92,32 @@ def test_two_files_for_one_field_and_a_mistyped_meta_are_refused(tmp_path):
     (folder / "a.JSON").write_text("2")
     assert "the same field" in run("write", "files", folder, tmp_path / "data", status=2).stderr
     assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_text_and_json_that_windows_saved_are_stored_as_plain_utf8(tmp_path, encoding):
+    texts = {"txt": "café", "cls": "3", "json": '{"title": "é"}'}
+    folder = folder_of(tmp_path, {f"a.{name}": text.encode(encoding) for name, text in texts.items()})
+    run("write", "files", folder, tmp_path / "data", "--meta", "json.title")
+    assert stored.records(tmp_path / "data") == [("a", {name: text.encode() for name, text in texts.items()})]
+
+
+@pytest.mark.parametrize("shard_size", ["256MB", "16KB"])
+def test_a_value_of_mixed_types_gives_a_column_of_text(tmp_path, shard_size):
+    values = [*range(40), "Dune", 1.5, True, None]
+    files = {
+        f"{n:02d}.json": json.dumps({"title": one, "n": n or 0.5}).encode() for n, one in enumerate(values)
+    }
+    options = ["--meta", "json.title", "--meta", "json.n", "--shard-size", shard_size, "--workers", 1]
+    run("write", "files", folder_of(tmp_path, files), tmp_path / "data", *options)
+    index = tarlake.open(tmp_path / "data").index().collect()
+    assert index["title"].to_list() == [*map(str, range(40)), "Dune", "1.5", "true", None]
+    assert index["n"].to_list() == [0.5, *range(1, 44)]
+
+
+def test_a_file_may_be_named_for_the_length_of_an_array_beside_it(tmp_path):
+    files = {f"{n}.audio.npy": npy(np.arange(n)) for n in (3, 5)}
+    files |= {f"{n}.audio_length.cls": b"%d" % (10 * n) for n in (3, 5)}
+    run("write", "files", folder_of(tmp_path, files), tmp_path / "data")
+    (batch,) = tarlake.open(tmp_path / "data").stream(2, shuffle=False)
+    assert (batch["audio_length"].tolist(), batch["audio_length.cls"].tolist()) == ([3, 5], [30, 50])

@@ -3,13 +3,19 @@ import http.server
 import os
 import threading
 import zipfile
+from typing import ClassVar
+from urllib.parse import urlsplit
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from tarlake import InputError, StorageError
+from tarlake.storage.store import Store
+from tarlake.writers.inputs.sources import expand
 from tarlake.writers.text import write_text
-from tests.cli.commands import characters, info
+from tests.cli.commands import characters, info, run
+from tests.support import sources
 
 TREE = {
     "b.txt": "B",
@@ -64,6 +70,61 @@ def test_a_source_that_gives_nothing_is_refused(tree, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             converted([f"{tree}/a.txt", f"{tree}/{name}"], tmp_path)
+
+
+def test_a_folder_with_brackets_in_its_name_is_no_pattern(url, tmp_path):
+    filesystem, root = fsspec.core.url_to_fs(f"{url}-in")
+    for name, text in {"run[1]/.x/a.txt": "A", "run1/.x/a.txt": "B", "run1/.x/b.txt": "C"}.items():
+        if "://" not in url:
+            filesystem.makedirs(os.path.dirname(f"{root}/{name}"), exist_ok=True)
+        filesystem.pipe_file(f"{root}/{name}", text.encode())
+    assert converted(f"{url}-in/run[1]/.x/*.txt", tmp_path) == "A"
+    assert converted(f"{url}-in/run[12]/.x/*.txt", tmp_path) == "BC"
+    with pytest.raises(InputError, match="does not exist"):
+        converted(f"{url}-in/run[1]/.x/b.txt", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["run[1]", "run?", "run*"])
+def test_a_relative_glob_is_matched_in_the_working_folder(tmp_path, monkeypatch, name):
+    for folder, text in ((name, "A"), ("run1", "B")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.txt").write_text(text)
+    monkeypatch.chdir(tmp_path / name)
+    assert converted("*.txt", tmp_path) == "A"
+
+
+@pytest.mark.parametrize("site", ["user@host:22", "box@account.example"])
+@pytest.mark.parametrize("pattern", ["in", "in/*.txt", "*"])
+def test_the_files_of_a_folder_keep_the_host_of_its_url(tmp_path, site, pattern):
+    class Hosted(MemoryFileSystem):
+        """As with sftp and hdfs, its names lack the host. As with abfs, they begin with a container."""
+
+        protocol = "hosted"
+        store: ClassVar = {}
+        pseudo_dirs: ClassVar = [""]
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            parts = urlsplit(path)
+            return "/box" * parts.netloc.startswith("box@") + parts.path.rstrip("/")
+
+    fsspec.register_implementation("hosted", Hosted, clobber=True)
+    Hosted(skip_instance_cache=True).pipe_file(f"hosted://{site}/in/a.txt", b"A")
+    (source,), _ = expand(f"hosted://{site}/{pattern}", [".txt"], Store.at(tmp_path))
+    assert (source.store.url, source.read()) == (f"hosted://{site}/in/a.txt", b"A")
+
+
+@pytest.mark.parametrize("converter", sources.CONVERTERS)
+def test_a_git_lfs_pointer_is_named_by_every_converter(tmp_path, converter):
+    arguments = sources.arguments(converter, tmp_path / "in", 1)
+    for path in sorted((tmp_path / "in").rglob("*.*")):
+        if path.is_file():
+            content = path.read_bytes()
+            path.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'4d' * 32}\nsize 5\n")
+            error = run(*arguments, tmp_path / "data", "--workers", 1, status=2).stderr
+            assert f"{path.name} is only a Git LFS pointer" in error
+            path.write_bytes(content)
+    assert not list(tmp_path.glob("data/_manifests/*"))
 
 
 def test_a_dataset_inside_the_source_folder_is_not_read(tree):
