@@ -31,6 +31,10 @@ def to_array(column: Any) -> Any:
     return column
 
 
+def to_arrays(columns: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: to_array(column) for name, column in columns.items()}
+
+
 def copy_to_array(value: Any) -> Any:
     """A tensor as an array wherever it lies, and anything else as it is."""
     if not is_tensor(value):

@@ -28,6 +28,7 @@ ALLOWED = {
     "readers/fetch": {*BELOW, "transforms", "readers/views", "readers/batches"},
     "readers/streams": {*BELOW, "transforms", *READERS - {"readers"}},
     "readers": {*BELOW, *READERS, "text"},
+    "integrations": READERS,
     "preview": {*BELOW, *MODALITIES, *READERS, "transforms"},
     "cli": {*BELOW, *MODALITIES, *READERS, "transforms", "writers", "writers/inputs", "preview"},
 }

@@ -189,46 +189,60 @@ class Dataset:
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: int = 100,
         prefetch: bool = True,
+        restart: bool = False,
+        format: Literal["torch", "numpy"] = "torch",
+        group: Any = None,
     ) -> "Stream":
         """Batches of this rank, in an order that no count of ranks or workers and no batch size changes.
 
         Args:
             batch_size: The examples in a batch of one rank.
             seed: With the epoch, it decides the order and each example's randomness.
-            shuffle: Without it the order is 0, 1, 2 and so on.
+            shuffle: Without it the order is 0, 1, 2 and so on, and a loop after one left early starts at 0.
             drop_last: Whether to leave out a short last step.
-            rank: By default from `torch.distributed`, else from `RANK`, else 0.
+            rank: By default from `torch.distributed`, else from `RANK`, when each loop starts.
             world_size: By default from `torch.distributed`, else from `WORLD_SIZE`, else 1.
             lanes: How many places of the dataset a shuffle reads at once. Best a multiple of `world_size`.
             on_error: With "skip", a damaged example is logged and gives a filler whose `__valid__` is false.
             max_skipped: How many damaged examples a rank skips before it raises after all.
             prefetch: Whether a thread reads ahead while the loop works.
+            restart: For evaluation: whether every loop gives the same batches and masks.
+            format: Whether a batch has tensors or arrays.
+            group: A torch process group that gives `rank` and `world_size`, for a model split over ranks.
         """
-        from tarlake.readers.streams import ranks
         from tarlake.readers.streams.advice import advise
         from tarlake.readers.streams.cursor import Cursor
+        from tarlake.readers.streams.description import Loops
         from tarlake.readers.streams.examples import Examples
+        from tarlake.readers.streams.family import Family
+        from tarlake.readers.streams.ranks import Ranks
         from tarlake.readers.streams.stream import Stream
 
         if on_error not in ("raise", "skip"):
             raise InputError(f"on_error is {on_error!r}. Pass 'raise' or 'skip'.")
+        if format not in ("torch", "numpy"):
+            raise InputError(f"format is {format!r}. Pass 'torch' or 'numpy'.")
+        loops = Loops.GO_ON if shuffle else Loops.REWIND
+        ranks = Ranks(rank, world_size, group)
         kind = self._view.kind
         lanes = whole_number("lanes", lanes, 1, 2**16)
         batch_size = whole_number("batch_size", batch_size, 1, 2**31)
         epochs = Examples(
-            pipeline=Pipeline(reader.layout_of(self._view)),
-            pace=Pace(batch_size, *ranks.find(rank, world_size), bool(drop_last)),
+            pipeline=Pipeline(reader.layout_of(self._view), format == "torch"),
+            pace=Pace(batch_size, *ranks.find(needs_rank=False), bool(drop_last)),
             length=len(kind),
             seed=whole_number("seed", seed, 0, 2**64 - 1),
             shuffle=bool(shuffle),
             lanes=lanes,
+            loops=Loops.RESTART if restart else loops,
+            ranks=ranks,
             view=self._view,
             block=block_examples(len(kind), kind.size, kind.least_block, lanes, bool(shuffle)),
             max_skipped=whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else -1,
             prefetch=bool(prefetch),
         )
         advise(epochs.backend)
-        return Stream(Cursor(epochs, Place(0, 0)))
+        return Stream(Family(Cursor(epochs, Place(0, 0))))
 
     def to_webdataset(self, shardshuffle: int = 0, resampled: bool = False, seed: int | None = None) -> Any:
         """A `webdataset.WebDataset` of these records and fields, as bytes: go on with `.decode()`.

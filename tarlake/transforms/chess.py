@@ -42,12 +42,16 @@ class ChessSequence(Transform):
         tokens = forms[self.field]
         if tokens.dtype is not None and tokens.shape is not None:
             self._check(tokens.dtype, tokens.shape)
+        if "loss_mask" in forms:
+            raise InputError(
+                "ChessSequence would replace the `loss_mask` that is there. Rename or drop that one."
+            )
         shape = (self.max_ply + 1,)
         return {
             **forms,
             "input_ids": Form(_INT64, shape),
             "targets": Form(_INT64, shape),
-            "loss_mask": Form(np.dtype(bool), shape, loss_mask=True),
+            "loss_mask": Form(np.dtype(bool), shape, masks="targets"),
             "move_ids": Form(np.dtype(np.int16), (self.max_ply,)),
             "game_length": Form(_INT64, (), number=True),
         }

@@ -101,7 +101,7 @@ class FastActionEncode(Transform):
         return {
             **forms,
             FAST_TOKENS: Form(np.dtype(np.int64), shape),
-            FAST_MASK: Form(np.dtype(bool), shape, loss_mask=True),
+            FAST_MASK: Form(np.dtype(bool), shape, masks=FAST_TOKENS),
         }
 
     def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:

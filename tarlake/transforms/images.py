@@ -34,12 +34,14 @@ class DecodeImage(Transform):
         size: A side, or `(height, width)`. A picture is scaled to cover it, and its centre is kept.
         mode: `RGB`, `RGBA`, `L` for grey, or `I;16` for 16-bit grey such as depth, which gives uint16.
         scale: Whether to give float32 from 0 to 1 in place of whole numbers.
+        upright: Whether to turn a picture as its EXIF tag says. Without it, pixels come as they are stored.
     """
 
     field: str | Sequence[str] | None = None
     size: int | Sequence[int] | None = None
     mode: str = "RGB"
     scale: bool = False
+    upright: bool = True
 
     def __post_init__(self) -> None:
         if self.mode not in _CHANNELS:
@@ -127,10 +129,13 @@ class DecodeImage(Transform):
         if not isinstance(file, bytes | bytearray | memoryview):
             raise InputError(f"{subject}: it is {type(file).__name__}, and not the bytes of a file.")
         image = require("PIL.Image", "images", "Decoding pictures")
+        operations = require("PIL.ImageOps", "images", "Decoding pictures")
         image.init()
         try:
             picture = image.open(io.BytesIO(file), formats=[one for one in _FORMATS if one in image.OPEN])
             picture.load()
+            if self.upright:
+                operations.exif_transpose(picture, in_place=True)
         except Exception as error:  # each of Pillow's readers has its own
             reason = "it is not a picture" if isinstance(error, image.UnidentifiedImageError) else error
             context.reject(
@@ -149,8 +154,7 @@ class DecodeImage(Transform):
             picture = picture.convert("RGBA") if picture.mode == "P" else picture  # or Pillow warns
             picture = picture.convert(self.mode)
         if isinstance(self.size, tuple) and picture.size != self.size[::-1]:
-            fit = require("PIL.ImageOps", "images", "Decoding pictures").fit
-            picture = fit(picture, self.size[::-1], image.Resampling.BILINEAR)
+            picture = operations.fit(picture, self.size[::-1], image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1)
         if self.scale:
             return pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)

@@ -18,7 +18,7 @@ class Form(NamedTuple):
     optional: bool = False
     ragged: bool = False  # a list of arrays that no padding of the first axis could stack
     number: bool = False  # an example has it as a Python number
-    loss_mask: bool = False  # it is false for a filler
+    masks: str = ""  # the field that it is the loss mask of. It is false for a filler
     joined: tuple[str, ...] = ()  # the fields that it was made of
     normalized: str = ""  # by which method, or "given" if not by the dataset's own statistics
     widened: bool = False  # zeros were added to its last axis

@@ -52,17 +52,19 @@ def forms_for(given: Forms, field: str, count: int | None) -> dict[str, Form]:
     """What `Mask.columns` gives for a field with up to `count` places masked, or None if that is unknown."""
     is_padded = given[field].padded or field + IS_PAD in given or field + LENGTH in given
     shape = (count,)
-    valid = {"target_valid": Form(np.dtype(bool), shape, loss_mask=True)} if is_padded else {}
+    valid = {"target_valid": Form(np.dtype(bool), shape, masks="mask_idx")} if is_padded else {}
     return {"mask_idx": Form(np.dtype(np.int64), shape)} | valid
 
 
 def real_rows(arrays: Arrays, field: str) -> tuple[Ints, bool]:
     """How many rows of each example come before its padding, and whether the field can have any."""
-    if (is_pad := arrays.get(field + IS_PAD)) is not None:
-        return np.count_nonzero(~is_pad, axis=1), True
-    if (lengths := arrays.get(field + LENGTH)) is not None:
-        return lengths.astype(np.int64), True
-    return np.full(len(arrays[field]), arrays[field].shape[1]), False
+    lengths = np.full(len(arrays[field]), arrays[field].shape[1])
+    # In a mix, one source may have each of the two.
+    if field + IS_PAD in arrays:
+        lengths = np.count_nonzero(~arrays[field + IS_PAD], axis=1)
+    if field + LENGTH in arrays:
+        lengths = np.minimum(lengths, arrays[field + LENGTH], dtype=np.int64)
+    return lengths, field + IS_PAD in arrays or field + LENGTH in arrays
 
 
 def random(seeds: Words, lengths: Ints, longest: int, ratio: float) -> Mask:

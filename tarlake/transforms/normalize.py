@@ -42,7 +42,8 @@ class Normalize(Transform):
     Args:
         fields: Their last axis has the dimensions. One that `ComposeFields` made uses its parts' statistics.
         method: "quantile" and "minmax" map q01 to q99, or min to max, onto [-1, 1]. "zscore" is
-            `(x - mean) / std` and "rms" is `x / rms`. A dimension with no spread to divide by gives 0.
+            `(x - mean) / std` and "rms" is `x / rms`. Where q01 equals q99, min and max are used.
+            A dimension that never changes gives 0.
         clip: Whether to clip finite results to [-1, 1]. `stream.metrics()` counts `normalize_clipped`.
         stats: In the form of `data.stats`, or the name of an asset that holds them as JSON. By default, those
             of the dataset that it is mapped over.
@@ -177,6 +178,11 @@ class Normalize(Transform):
             # Rounding can leave a constant dimension a tiny std.
             is_constant = np.equal(own.get("min", 0), own.get("max", 1))
             return _Scale(first, np.where(is_constant, 0, second), zeros)
+        if own.get("min") is not None and own.get("max") is not None:
+            # What moves in under 1% of rows, as a gripper may, has no spread between its quantiles.
+            is_flat = first == second
+            first = np.where(is_flat, self.numbers(f"{name} min", own["min"]), first)
+            second = np.where(is_flat, self.numbers(f"{name} max", own["max"]), second)
         return _Scale(first, (second - first) / 2, zeros - 1)
 
 

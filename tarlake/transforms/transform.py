@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing
 from tarlake.manifests.schema import IS_PAD, LENGTH
-from tarlake.tensors import copy_to_array, is_tensor, to_array, to_tensors
+from tarlake.tensors import copy_to_array, is_tensor, to_arrays, to_tensors
 from tarlake.transforms.context import Context, Flags
 from tarlake.transforms.layout import Forms, Origin
 
@@ -146,7 +146,7 @@ class Transform(ABC):
 
 def as_arrays(transform: Transform, batch: Mapping[str, Any]) -> Values:
     """With tensors as arrays of the same memory. One that has none is copied only if it is needed."""
-    arrays = {name: to_array(value) for name, value in batch.items()}
+    arrays = to_arrays(batch)
     for name in (*transform.needs, "__valid__"):
         if is_tensor(arrays.get(name)):
             arrays[name] = copy_to_array(arrays[name])
@@ -185,7 +185,9 @@ def without_loss(batch: Mapping[str, Any], valid: Flags, forms: Forms) -> Values
     """With every loss mask false where `valid` is."""
     result = dict(batch)
     for name, mask in batch.items():
-        is_mask = (name in forms and forms[name].loss_mask) or f"_{name}".endswith("_loss_mask")
+        is_mask = (name in forms and forms[name].masks and name != "attention_mask") or f"_{name}".endswith(
+            "_loss_mask"
+        )
         if is_mask and getattr(mask, "shape", ())[:1] == valid.shape:
             result[name] = mask.clone() if is_tensor(mask) else mask.copy()
             result[name][np.flatnonzero(~valid).tolist()] = 0

@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import signal
+import time
 
 import pytest
 import torch
@@ -64,22 +67,54 @@ def test_the_state_counts_what_the_loop_received_and_not_what_was_prefetched(dat
     assert plain(take(loader, 1) + take(loader, 3) + list(loader)) == epochs_of(data)[0]
 
 
-def test_a_plain_dataloader_warns_of_a_repeated_epoch_and_has_no_state(data):
-    def fail_on_warnings(_):
-        import warnings
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("seeds_torch", [False, True])
+def test_in_a_plain_dataloader_epochs_follow_by_themselves(data, persistent, seeds_torch):
+    stream, expected = stream_of(data), epochs_of(data, 4)
+    loader = DataLoader(stream, batch_size=None, num_workers=2, persistent_workers=persistent)
 
-        warnings.simplefilter("error")
+    def loop(count=None):
+        if seeds_torch:
+            torch.manual_seed(0)
+        return plain(take(loader, count))
 
-    stream = stream_of(data)
-    loader = DataLoader(stream, batch_size=None, num_workers=2, worker_init_fn=fail_on_warnings)
-    assert plain(loader) == epochs_of(data)[0]
+    assert [loop(), loop(1), loop()] == [expected[0], expected[1][:1], expected[2]]
     with pytest.raises(InputError, match=r"stream\.loader\(\)"):
         stream.state_dict()
-    with pytest.raises(UserWarning, match="repeating epoch 0"):
-        list(loop := iter(loader))
-    loop._shutdown_workers()  # left to the garbage collector, each takes 5 s
     stream.set_epoch(1)
-    assert plain(loader) == epochs_of(data)[1]
+    assert [loop(), loop(), plain(stream)] == expected[1:]
+
+
+def slow_second_worker(number):
+    time.sleep(number / 2)
+
+
+def test_a_worker_that_is_late_for_a_loop_changes_no_later_one(data):
+    stream, expected = stream_of(data), epochs_of(data)
+    options = {"num_workers": 2, "persistent_workers": True, "worker_init_fn": slow_second_worker}
+    loader = DataLoader(stream, batch_size=None, **options)
+    take(loader, 1)
+    stream.set_epoch(0)
+    assert [plain(loader), plain(loader)] == expected
+
+
+def test_dataloaders_with_other_workers_take_the_epochs_in_turn(data):
+    stream = stream_of(data)
+    loops = [plain(DataLoader(stream, batch_size=None, num_workers=workers)) for workers in (1, 3, 2)]
+    assert loops == epochs_of(data, 3)
+
+
+def test_a_loader_goes_on_after_a_persistent_worker_is_killed(data):
+    def with_pid(batch):
+        return batch, os.getpid()
+
+    loader, seen = stream_of(data).map_batch(with_pid).loader(2, persistent_workers=True), []
+    with pytest.raises((RuntimeError, OSError, EOFError)):  # noqa: PT012
+        for batch, pid in loader:
+            seen.append(batch)
+            if len(seen) == 1:
+                os.kill(pid, signal.SIGKILL)
+    assert plain(seen + [batch for batch, _ in loader]) == epochs_of(data)[0]
 
 
 def test_a_plain_dataloader_goes_on_from_a_loaded_state(data):
@@ -107,8 +142,9 @@ def test_a_stateful_dataloader_resumes(data, workers, step):
     stream, resumed = make()
     resumed.load_state_dict(loader.state_dict())
     assert plain(resumed) == expected[1][step:]
-    stream.set_epoch(2)
     assert plain(resumed) == expected[2]
+    stream.set_epoch(0)
+    assert plain(resumed) == expected[0]
 
 
 def test_a_stateful_dataloader_refuses_another_global_batch(data):

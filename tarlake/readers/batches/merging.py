@@ -1,13 +1,13 @@
 """Joining the batches of a mix's sources into one, whose fields are those of all sources."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from tarlake.errors import InputError
-from tarlake.manifests.schema import LENGTH, format_shape
+from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
 from tarlake.readers.batches.batch import Batch
 from tarlake.readers.batches.collate import forms_in
 from tarlake.readers.batches.stages import check_whole
@@ -17,6 +17,7 @@ from tarlake.tensors import is_tensor, to_array
 from tarlake.transforms.layout import Form, Layout
 
 SOURCE = "__source__"
+_MASKS = ("_loss_mask", "_attention_mask")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,12 @@ class Merger:
             check_whole(batch)
             for name, column in batch.values.items():
                 form = _describe(at, name, to_array(column), forms_in(batch, layout).get(name, Form()), batch)
+                if not form.masks:
+                    form = form._replace(masks=_masked_by(name, batch.values))
                 forms[name] = _common(name, forms.get(name, form), form, (origins.setdefault(name, at), at))
+        for name, form in forms.items():
+            if name + IS_PAD in forms and (form.shape or ())[:1] == (None,):
+                forms[name + IS_PAD] = forms[name + IS_PAD]._replace(shape=(None,))
         return cls(forms | {SOURCE: Form(np.dtype(np.int64), ())})
 
     @property
@@ -55,6 +61,7 @@ class Merger:
             merged.max_skipped[places] = batch.max_skipped
             merged.skips += batch.skips
             merged.counted += batch.counted
+            self._add_masks(batch)
             lacking = batch.lacking | dict.fromkeys(self.forms.keys() - {*batch.values, SOURCE}, np.True_)
             for name, rows in lacking.items():
                 merged.lacking.setdefault(name, np.zeros(count, bool))[places] = rows
@@ -73,10 +80,48 @@ class Merger:
                 if form.padded and name + LENGTH not in batch.values:  # only another source pads it
                     given[name + LENGTH].append((places, np.full(len(places), np.shape(column[0])[:1] or 1)))
         merged.values = {name: _stack(form, given[name], count) for name, form in self.forms.items()}
+        for name, form in self.forms.items():
+            if name + IS_PAD in self.forms and (form.shape or ())[:1] == (
+                None,
+            ):  # it is as long as its field
+                is_pad = merged.values[name + IS_PAD]
+                lack = max(merged.values[name].shape[1] - is_pad.shape[1], 0)
+                merged.values[name + IS_PAD] = np.pad(is_pad, [(0, 0), (0, lack)])
         merged.values["__key__"] = Texts(merged.values["__key__"])
         if not merged.values["__valid__"].all():
             merged.valid = merged.values["__valid__"].copy()
         return merged
+
+    def _add_masks(self, batch: Batch) -> None:
+        """Give a source the masks that others have of its fields. They are true but for its padding."""
+        for name, form in self.forms.items():
+            if name in batch.values or form.masks not in batch.values or form.shape is None:
+                continue
+            shape = np.shape(batch.values[form.masks])[: len(form.shape) + 1]
+            mask = np.ones(shape, form.dtype)
+            if (is_pad := batch.values.get(form.masks + IS_PAD)) is not None:
+                mask[to_array(is_pad)] = 0
+            if (lengths := batch.values.get(form.masks + LENGTH)) is not None and mask.ndim > 1:
+                mask[np.arange(shape[1]) >= to_array(lengths)[:, None]] = 0
+                if form.padded:
+                    batch.values[name + LENGTH] = lengths
+            mask[batch.lacking.get(form.masks, False)] = 0
+            batch.values[name] = mask
+
+
+def _masked_by(name: str, values: Mapping[str, Any]) -> str:
+    """The field that a stored or a user's mask belongs to, judged by its name and its shape."""
+    if not f"_{name}".endswith(_MASKS):
+        return ""
+    shape = getattr(values[name], "shape", ())
+    alike = [
+        other
+        for other, column in values.items()
+        if len(shape) > 1 and getattr(column, "shape", ())[: len(shape)] == shape
+        if not other.endswith(("mask", IS_PAD))
+    ]
+    likely = (name.removesuffix("_loss_mask"), "targets", "labels", "input_ids", "tokens", *alike)
+    return next((other for other in likely if other in alike), "")
 
 
 def _describe(source: int, name: str, column: Any, declared: Form, batch: Batch) -> Form:

@@ -15,7 +15,7 @@ from tarlake.manifests.schema import LENGTH
 from tarlake.readers.batches import collate
 from tarlake.readers.batches.batch import Batch
 from tarlake.shards.checksums import checksum
-from tarlake.tensors import to_array, to_tensors
+from tarlake.tensors import to_arrays, to_tensors
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Layout, Origin
 from tarlake.transforms.transform import Transform, as_arrays, run, without_loss
@@ -51,7 +51,7 @@ class _EachExample:
     layout: Layout
 
     def __call__(self, batch: Batch, varying: Callable[[], frozenset[str]]) -> None:
-        batch.values = {name: to_array(column) for name, column in batch.values.items()}
+        batch.values = to_arrays(batch.values)
         examples: list[Any] = collate.split(batch, self.layout)
         valid = batch.values["__valid__"].copy()
         for function, salt in self.functions:
@@ -75,9 +75,10 @@ class _EachExample:
 @dataclass(frozen=True)
 class _WholeBatch:
     function: Callable[[Any], Any]
+    convert: Callable[[Any], Any]
 
     def __call__(self, batch: Batch) -> None:
-        batch.values = self.function(to_tensors(batch.values))
+        batch.values = self.function(self.convert(batch.values))
 
 
 Stage: TypeAlias = _Vectorised | _EachExample | _WholeBatch
@@ -88,6 +89,7 @@ class Pipeline:
     """The stages of one stream. `layout` is what comes out of the last."""
 
     layout: Layout
+    gives_tensors: bool  # or NumPy arrays
     stages: tuple[Stage, ...] = ()
     names: tuple[str, ...] = ()  # of the stages that can draw random numbers
     # By stage, the fields that it has given in varying lengths. They keep their `_length` where those agree.
@@ -98,7 +100,8 @@ class Pipeline:
             transform = function.bind(replace(origin, forms=self.layout.forms, certain=self.layout.certain))
             name = type(transform).__name__
             stage = _Vectorised(transform, self._salt(name), self.layout)
-            return Pipeline(self._after(transform, sample), (*self.stages, stage), (*self.names, name))
+            layout = self._after(transform, sample)
+            return replace(self, layout=layout, stages=(*self.stages, stage), names=(*self.names, name))
         _check_callable(function)
         takes_rng = _takes_rng(function)
         entry = function, self._salt("map") if takes_rng else None
@@ -107,13 +110,15 @@ class Pipeline:
             stages = (*self.stages[:-1], replace(last, functions=(*last.functions, entry)))
         else:
             stages = (*self.stages, _EachExample((entry,), self.layout))
-        return Pipeline(Layout(self.layout.forms, False), stages, self.names + ("map",) * takes_rng)
+        names = self.names + ("map",) * takes_rng
+        return replace(self, layout=Layout(self.layout.forms, False), stages=stages, names=names)
 
     def mapping_batches(self, function: Callable[[Any], Any]) -> "Pipeline":
         if isinstance(function, Transform):
             raise InputError(f"Pass {type(function).__name__} to `map`, which runs it over the whole batch.")
         _check_callable(function)
-        return Pipeline(Layout(self.layout.forms, False), (*self.stages, _WholeBatch(function)), self.names)
+        stage = _WholeBatch(function, self._convert)
+        return replace(self, layout=Layout(self.layout.forms, False), stages=(*self.stages, stage))
 
     def run(self, batch: Batch, survey: Sample | None) -> Batch:
         """`survey` has examples from all over, for a batch too small to show whose lengths vary."""
@@ -135,7 +140,11 @@ class Pipeline:
     def deliver(self, batch: Batch) -> Any:
         """What the loop receives."""
         is_users_own = self.stages and type(self.stages[-1]) is _WholeBatch
-        return batch.values if is_users_own else to_tensors(batch.values)
+        return batch.values if is_users_own else self._convert(batch.values)
+
+    @property
+    def _convert(self) -> Callable[[Any], Any]:
+        return to_tensors if self.gives_tensors else to_arrays
 
     def _after(self, transform: Transform, sample: Sample | None) -> Layout:
         """What follows a transform. Raises `InputError` if it cannot follow this pipeline."""

@@ -11,6 +11,7 @@ from typing import Any, Self
 from tarlake.readers.batches.batch import Batch, Step
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.order.steps import Draws, Pace, Place
+from tarlake.readers.streams.description import Loops
 from tarlake.readers.streams.state import entry
 from tarlake.storage.watch import Counts
 from tarlake.transforms.layout import Origin
@@ -28,6 +29,14 @@ class Epochs(ABC):
     seed: int
     shuffle: bool
     lanes: int
+    loops: Loops
+
+    @abstractmethod
+    def ranked(self, needs_rank: bool) -> Self: ...
+
+    @abstractmethod
+    def tokenizers(self) -> dict[str, str]:
+        """By the hash of each stored tokenizer whose ids it gives, a dataset that has it."""
 
     @abstractmethod
     def origin(self) -> Origin: ...

@@ -23,9 +23,11 @@ from tarlake.readers.streams import damage, prefetch, state
 from tarlake.readers.streams.advice import advise
 from tarlake.readers.streams.backend import Backend
 from tarlake.readers.streams.epochs import Epochs
+from tarlake.readers.streams.ranks import Ranks
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries
 from tarlake.storage.watch import Counts, Watch
+from tarlake.text.tokenizers import ASSET
 from tarlake.transforms.layout import Origin
 
 _SURVEYED_EXAMPLES = 16
@@ -41,6 +43,7 @@ class _Drawn(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples(Epochs):
+    ranks: Ranks
     view: View
     block: int
     max_skipped: int  # negative where damage raises
@@ -49,6 +52,16 @@ class Examples(Epochs):
     @cached_property
     def backend(self) -> Backend:
         return Backend(self.view, Order(self.length, self.block, self.lanes, self.shuffle), self.pace)
+
+    def ranked(self, needs_rank: bool) -> Self:
+        rank, world_size = self.ranks.find(needs_rank)
+        if world_size == self.pace.world_size and (rank == self.pace.rank or not needs_rank):
+            return self
+        return replace(self, pace=replace(self.pace, rank=rank, world_size=world_size))
+
+    def tokenizers(self) -> dict[str, str]:
+        asset = self.view.snapshot.manifest.assets.get(ASSET)
+        return {asset.hash: str(self.view.snapshot.store)} if asset and "tokens" in self.view.fields else {}
 
     def origin(self) -> Origin:
         store = self.view.snapshot.store

@@ -1,6 +1,6 @@
 """What users call on both streams and zips: the loop, its saved state, and its part in a `DataLoader`."""
 
-import warnings
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any, NoReturn
@@ -11,7 +11,9 @@ from torch.utils.data._utils.collate import default_collate_fn_map  # where torc
 
 from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.texts import Texts
+from tarlake.readers.streams import hosts
 from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.streams.family import Family
 from tarlake.readers.streams.loader import Loader
 from tarlake.readers.streams.tally import Tally
 
@@ -25,38 +27,74 @@ def _refuse_batches(batches: Any, **_: Any) -> NoReturn:
 default_collate_fn_map[Texts] = _refuse_batches  # only a batch has its keys in this form
 
 
+class Sampler:
+    """What Lightning tells each epoch's number. After an epoch's end, it resumes a loader with that alone."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+
+    def set_epoch(self, epoch: int) -> None:
+        cursor = self._family.cursor
+        if not cursor.is_loaded or (epoch > cursor.epoch and not cursor.left):
+            cursor.start_epoch(epoch)
+
+
 class Feed(IterableDataset[Any]):
     """An iterable of steps, which its cursor counts."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self._cursor = cursor
+    batch_sampler = None  # Lightning asks for it of whatever has a `sampler`
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
         self._in_worker: dict[str, int] | None = None
+        self._refusal: InputError | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker has none of its parent's callers."""
+        return vars(self) | {"_refusal": hosts.refusal(self.world_size)}
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
-        return len(self._cursor.description)
+        return len(self._cursor.description.ranked(needs_rank=False))
 
     @property
     def epoch(self) -> int:
         return self._cursor.epoch
 
+    @property
+    def steps_left(self) -> int:
+        """The steps from its place to the end of this epoch."""
+        self._cursor.find_ranks(needs_rank=False)
+        return self._cursor.left
+
+    @property
+    def world_size(self) -> int:
+        """The ranks that share each step."""
+        return self._cursor.description.ranked(needs_rank=False).pace.world_size
+
+    @property
+    def rank(self) -> int:
+        return self._cursor.description.ranked(needs_rank=True).pace.rank
+
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler(self._family)
+
     def __iter__(self) -> Iterator[Any]:
         """The rest of this epoch. The loop after one that ran to its end is the next epoch."""
-        if (worker := get_worker_info()) is not None:
+        worker = get_worker_info()
+        if refusal := (worker and self._refusal) or hosts.refusal(self.world_size):
+            raise refusal
+        if worker is not None:
             return self._work(worker.id, worker.num_workers)
-        which = self._cursor.begin()
-        return self._cursor.receive(self._cursor.steps(which), self._cursor.loop)
+        cursor = self._family.begin()
+        return cursor.receive(cursor.steps)
 
     def state_dict(self) -> dict[str, Any]:
         """JSON values that say what the loop has received. They are the same on every rank."""
         if self._in_worker is not None:
             return self._cursor.state() | {"worker": dict(self._in_worker)}
-        if self._cursor.relay.workers_ran and get_worker_info() is None:
-            raise InputError(
-                "This stream was read by the workers of a plain DataLoader, which cannot tell it how far "
-                "the loop has come. Read it through `stream.loader()`, and save that loader's `state_dict()`."
-            )
-        return self._cursor.state()
+        return self._family.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state, with any ranks, workers and batch size. Other data is refused."""
@@ -65,14 +103,18 @@ class Feed(IterableDataset[Any]):
             raise InputError(
                 "This is one worker's state. Load it through the StatefulDataLoader that saved it."
             )
-        self._cursor.load(state)
+        saved = copy.deepcopy(state)
+        self._family.move(lambda cursor: cursor.load(saved))
         self._in_worker = None if share is None else dict(share)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. Straight after `load_state_dict`, its own epoch keeps its place."""
         epoch = whole_number("epoch", epoch, 0, _MOST_EPOCHS)
-        if not self._cursor.is_loaded or epoch != self.epoch or self._cursor.relay.workers_ran:
-            self._cursor.start_epoch(epoch)
+        # Accelerate calls this on every rank, and may then read on the first alone.
+        if refusal := hosts.refusal(self.world_size, self._cursor.is_loaded and epoch != self.epoch):
+            raise refusal
+        if not self._cursor.is_loaded or epoch != self.epoch or self._cursor.relay.next_epoch:
+            self._family.move(lambda cursor: cursor.start_epoch(epoch))
 
     def metrics(self) -> dict[str, float]:
         """This rank's `bytes_fetched`, `requests`, `cache_hits`, `retries`, `skipped` and `wait_seconds`."""
@@ -90,33 +132,35 @@ class Feed(IterableDataset[Any]):
         It shares this stream's state. `options` go to torch's `DataLoader`: `multiprocessing_context`,
         `persistent_workers`, `prefetch_factor`, `timeout` and `worker_init_fn`.
         """
-        return Loader(self, self._cursor, num_workers, pin_memory, device, options)
+        return Loader(self, self._family, num_workers, pin_memory, device, options)
+
+    @property
+    def _cursor(self) -> Cursor:
+        return self._family.cursor
 
     def _work(self, number: int, workers: int) -> Iterator[Any]:
-        """As a worker of a plain `DataLoader`: every `workers`-th step. The cursor does not move."""
+        """As a worker of a plain `DataLoader`: every `workers`-th step. The cursor stays at the first."""
         cursor = self._cursor
+        is_resumed = self._in_worker is not None and cursor.is_loaded
+        if not is_resumed:
+            if self._in_worker is not None:  # a persistent worker's next loop
+                cursor.load(cursor.relay.posted())
+            cursor.prepare()
+        cursor.find_ranks()
+        if epoch := cursor.relay.join(cursor.epoch, is_resumed):
+            cursor.start_epoch(epoch)
         share = {"number": number, "workers": workers, "width": cursor.description.width, "taken": 0}
-        if self._in_worker is not None and cursor.is_loaded:
+        if is_resumed and self._in_worker is not None:
             if self._in_worker | {"taken": 0} != share:
                 raise InputError(
                     "A StatefulDataLoader resumes only with the workers and the global batch that it was "
                     "saved with. `stream.loader()` resumes with any."
                 )
             share = self._in_worker
-        elif self._in_worker is not None:  # a persistent worker's next loop
-            cursor.load(self._cursor.relay.read())
-        if number == 0:
-            if self._cursor.relay.workers_ran and not share["taken"]:
-                warnings.warn(
-                    f"The DataLoader is repeating epoch {self.epoch}: its workers cannot advance the "
-                    "stream. Call `stream.set_epoch(epoch)` before each loop, or use `stream.loader()`.",
-                    stacklevel=2,
-                )
-            self._cursor.relay.mark_run()
         self._in_worker = share
         cursor.is_loaded = False
         cursor.tally = Tally()
-        which = range(number + share["taken"] * workers, cursor.description.left(cursor.place), workers)
+        which = range(number + share["taken"] * workers, cursor.left, workers)
 
         def work() -> Iterator[Any]:
             with closing(cursor.steps(which)) as steps:

@@ -10,8 +10,10 @@ from torch.utils.data import DataLoader, Dataset
 from tarlake.errors import InputError, TarlakeError, listing, whole_number
 from tarlake.hashing import hash_words
 from tarlake.readers.batches.batch import Step
+from tarlake.readers.order.steps import Pace
 from tarlake.readers.streams.cursor import Cursor
 from tarlake.readers.streams.devices import moved
+from tarlake.readers.streams.family import Family
 from tarlake.readers.streams.tally import Tally
 
 _OPTIONS = ("multiprocessing_context", "persistent_workers", "prefetch_factor", "timeout", "worker_init_fn")
@@ -22,6 +24,9 @@ _Task = tuple[int, dict[str, Any] | None, int]  # a loop, its state if the worke
 class Resumable(Protocol):
     """The stream or zip that a loader stands for."""
 
+    def __len__(self) -> int: ...
+    @property
+    def sampler(self) -> Any: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
     def set_epoch(self, epoch: int) -> None: ...
@@ -56,7 +61,7 @@ class _Worker(Dataset[Any]):
             cursor.load(state)
             cursor.tally = Tally()
             self._expected = loop, step
-            self._steps = cursor.steps(cursor.begin()[step :: self._workers])
+            self._steps = cursor.steps(range(step, cursor.left, self._workers))
         if self._steps is None or self._expected != (loop, step):
             raise TarlakeError(f"A worker was given step {step} out of turn. This torch is not supported.")
         self._expected = loop, step + self._workers
@@ -69,10 +74,12 @@ class _Worker(Dataset[Any]):
 class Loader:
     """An iterable of a stream's batches. Its state is the stream's."""
 
+    batch_sampler = None  # as a stream has it
+
     def __init__(
         self,
         feed: Resumable,
-        cursor: Cursor,
+        family: Family,
         workers: int,
         pin_memory: bool,
         device: torch.device | str | int | None,
@@ -89,40 +96,35 @@ class Loader:
                 f"Cannot use the device {device!r}: {reason}. Choose one that this machine has."
             ) from None
         self._feed = feed
-        self._cursor = cursor
+        self._family = family
+        self._workers = workers
         self._pin_memory = bool(pin_memory)
+        self._options = dict(options)
         self._tasks = _Tasks(workers)
-        self._generator = torch.Generator()
+        # It is made for the first loop, and again if its persistent workers die or have other ranks.
         self._loader: DataLoader[Any] | None = None
+        self._pace: Pace | None = None
         if workers:
-            self._loader = DataLoader(
-                _Worker(cursor, workers),
-                batch_size=None,
-                sampler=self._tasks,
-                num_workers=workers,
-                collate_fn=_as_it_is,
-                generator=self._generator,
-                **options,
-            )
+            self._new_loader()  # which checks the options
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loader": None}
 
     def __len__(self) -> int:
-        return len(self._cursor.description)
+        return len(self._feed)
 
     def __iter__(self) -> Iterator[Any]:
-        cursor = self._cursor
-        which = cursor.begin()
-        if self._loader is None:
-            made = cursor.steps(which)
-        else:
-            self._tasks.loop = cursor.loop, cursor.state(), which
-            # New seeds for the workers, but not from the global generator, which a resume would shift.
-            self._generator.manual_seed(int(hash_words(torch.initial_seed(), cursor.epoch)[0]))
-            made = self._gather(iter(self._loader))
-        return cursor.receive(moved(made, self._pin_memory, self._device), cursor.loop)
+        cursor = self._family.begin()
+        make = self._gather if self._workers else cursor.steps
+        return cursor.receive(lambda which: moved(make(which), self._pin_memory, self._device))
+
+    @property
+    def sampler(self) -> Any:
+        return self._feed.sampler
 
     @property
     def epoch(self) -> int:
-        return self._cursor.epoch
+        return self._family.cursor.epoch
 
     def state_dict(self) -> dict[str, Any]:
         return self._feed.state_dict()
@@ -134,16 +136,41 @@ class Loader:
         self._feed.set_epoch(epoch)
 
     def metrics(self) -> dict[str, float]:
-        return self._cursor.tally.metrics()
+        return self._family.cursor.tally.metrics()
 
-    def _gather(self, results: Any) -> Generator[Step, None, None]:
+    def _new_loader(self) -> DataLoader[Any]:
+        return DataLoader(
+            _Worker(self._family.cursor, self._workers),
+            batch_size=None,
+            sampler=self._tasks,
+            num_workers=self._workers,
+            collate_fn=_as_it_is,
+            generator=torch.Generator(),
+            **self._options,
+        )
+
+    def _gather(self, which: range) -> Generator[Step, None, None]:
+        cursor = self._family.cursor
+        if self._loader is None or self._pace != cursor.description.pace:
+            self._loader = self._new_loader()
+            self._pace = cursor.description.pace
+        self._tasks.loop = cursor.moves, cursor.state(), which
+        # New seeds for the workers, but not from the global generator, which a resume would shift.
+        self._loader.generator.manual_seed(int(hash_words(torch.initial_seed(), cursor.epoch)[0]))
+        results = None
         try:
+            results = iter(self._loader)
             for step, counts in results:
                 for name, amount in counts.items():
-                    self._cursor.tally.counts.add(name, amount)
+                    cursor.tally.counts.add(name, amount)
                 if isinstance(step, TarlakeError):
                     raise step
                 yield step
+        except GeneratorExit:
+            raise
+        except BaseException:
+            self._loader = None
+            raise
         finally:
             del results  # which ends the workers, even while a traceback holds this frame
 

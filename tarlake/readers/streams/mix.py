@@ -17,11 +17,11 @@ from tarlake.readers.batches.merging import Merger
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch.reader import CHUNK_EXAMPLES
 from tarlake.readers.order.schedule import LEAST_SHARE, Schedule
-from tarlake.readers.order.steps import Draws, Place
-from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.order.steps import Draws, Pace, Place
+from tarlake.readers.streams.description import Loops
 from tarlake.readers.streams.epochs import Epochs
 from tarlake.readers.streams.state import entry
-from tarlake.readers.streams.stream import Stream, epochs_of
+from tarlake.readers.streams.stream import Stream, epochs_of, made_of
 from tarlake.runs import Ints, boundaries, grouped
 from tarlake.storage.watch import Counts
 from tarlake.transforms.layout import Origin
@@ -39,6 +39,15 @@ class Mixing(Epochs):
     weights: tuple[float, ...]  # they add up to 1
     merger: Merger
 
+    def ranked(self, needs_rank: bool) -> Self:
+        sources = tuple(source.ranked(needs_rank) for source in self.sources)
+        if all(new is old for new, old in zip(sources, self.sources)):
+            return self
+        return replace(self, sources=sources, pace=_common_pace(sources))
+
+    def tokenizers(self) -> dict[str, str]:
+        return {name: url for at in self._schedules for name, url in self.sources[at].tokenizers().items()}
+
     def origin(self) -> Origin:
         return Origin()
 
@@ -52,7 +61,9 @@ class Mixing(Epochs):
         saved = entry(settings, "sources", list)
         examples = entry(settings, "examples", int)
         weights = tuple(entry(source, "weight", float) for source in saved)
-        if (weights, examples) != (self.weights, self.length):
+        # The same weights in another unit round differently. The state's decide the order.
+        is_same = len(weights) == len(self.weights) and all(map(math.isclose, weights, self.weights))
+        if not is_same or examples != self.length:
             raise InputError(
                 f"The state is of a mix with the weights {list(weights)} and examples={examples}, but this "
                 f"one has {list(self.weights)} and examples={self.length}. Build the same mix to resume it."
@@ -62,7 +73,7 @@ class Mixing(Epochs):
         lanes = entry(settings, "lanes", int, 1)
         if seed != self.seed:
             log.warning("To resume exactly, the mix takes the state's seed, %d.", seed)
-        return replace(self, sources=sources, seed=seed, lanes=lanes)
+        return replace(self, sources=sources, weights=weights, seed=seed, lanes=lanes)
 
     def chunk_examples(self, processes: int) -> int:
         own = (self.sources[at].chunk_examples(processes) / self.weights[at] for at in self._schedules)
@@ -117,25 +128,27 @@ def mix(
     weights: Sequence[float] | None = None,
     examples: int | None = None,
     seed: int = 0,
+    *,
+    same_tokenizer: bool = True,
 ) -> Stream:
     """One stream that draws from several, each with its own transforms. `__source__` tells which.
 
     A source that runs out starts again in a new order. A field that a source lacks is zero there, or None in
-    a list. Building the mix reads one example of each source, to check that their batches can be stacked.
+    a list. A mask that it had no need of is true. Building the mix reads one example of each source, to check
+    that their batches can be stacked.
 
     Args:
         streams: They agree on batch size, rank and world size. Where they have got to does not matter.
         weights: Each one's share of the examples, in any unit. By default, their lengths.
         examples: The length of an epoch, across all ranks. By default, the sum of their lengths.
         seed: Changes the order of every source.
+        same_tokenizer: Whether to refuse datasets whose stored tokenizers differ.
     """
     sources = epochs_of("mix", streams)
-    paces = [(source.pace.batch_size, source.pace.rank, source.pace.world_size) for source in sources]
-    if len(set(paces)) > 1:
-        raise InputError(
-            f"The streams of a mix must agree on batch_size, rank and world_size, but they have {paces}. "
-            "Call `stream` with the same ones."
-        )
+    pace = _common_pace(sources)
+    formats = {source.pipeline.gives_tensors for source in sources}
+    if len(formats) > 1:
+        raise InputError("The streams of a mix must agree on `format`. Call `stream` with the same one.")
     shares = _shares([source.length for source in sources] if weights is None else weights, len(sources))
     used = {at: source for at, source in enumerate(sources) if shares[at]}
     if empty := [at for at, source in used.items() if not source.length]:
@@ -146,11 +159,26 @@ def mix(
     length = whole_number("examples", length, 1, 2**37)
     seed = whole_number("seed", seed, 0, 2**64 - 1)
     merger = Merger.of({at: (source.pipeline.layout, source.sample()) for at, source in used.items()})
-    pace = replace(sources[0].pace, drop_last=any(source.pace.drop_last for source in sources))
-    epochs = Mixing(
-        Pipeline(merger.layout), pace, length, seed, True, sources[0].lanes, sources, shares, merger
-    )
-    return Stream(Cursor(epochs, Place(0, 0)))
+    loops = Loops.of_all("mix", [source.loops for source in used.values()])
+    pipeline = Pipeline(merger.layout, formats.pop())
+    epochs = Mixing(pipeline, pace, length, seed, True, sources[0].lanes, loops, sources, shares, merger)
+    if same_tokenizer and len(urls := list(epochs.tokenizers().values())) > 1:
+        raise InputError(
+            f"{urls[0]} and {urls[1]} were written with different tokenizers, so one id would stand for two "
+            "things in the mix. Write them with the same --tokenizer. If you map their ids to one "
+            "vocabulary, pass same_tokenizer=False."
+        )
+    return Stream(made_of(streams, epochs, Place(0, 0)))
+
+
+def _common_pace(sources: Sequence[Epochs]) -> Pace:
+    paces = [(source.pace.batch_size, source.pace.rank, source.pace.world_size) for source in sources]
+    if len(set(paces)) > 1:
+        raise InputError(
+            f"The streams of a mix must agree on batch_size, rank and world_size, but they have {paces}. "
+            "Call `stream` with the same ones."
+        )
+    return replace(sources[0].pace, drop_last=any(source.pace.drop_last for source in sources))
 
 
 def _shares(weights: Any, count: int) -> tuple[float, ...]:

@@ -1,8 +1,9 @@
 """The shape and dtype of each field of a stream's batches."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tarlake.errors import InputError
@@ -15,7 +16,7 @@ class Spec(NamedTuple):
     """`shape` starts with the batch size, and has None for an axis that varies. A list has no `dtype`."""
 
     shape: tuple[int | None, ...]
-    dtype: torch.dtype | None
+    dtype: torch.dtype | np.dtype[Any] | None
 
 
 def spec_of(epochs: Epochs) -> dict[str, Spec]:
@@ -31,7 +32,7 @@ def spec_of(epochs: Epochs) -> dict[str, Spec]:
         )
     specs = {}
     for name, column in batch.items():
-        if not isinstance(column, torch.Tensor):
+        if not isinstance(column, torch.Tensor if epochs.pipeline.gives_tensors else np.ndarray):
             specs[name] = Spec((size,), None)
             continue
         form = forms_in(sample, epochs.pipeline.layout).get(name, Form())

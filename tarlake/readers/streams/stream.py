@@ -7,8 +7,11 @@ from typing import Any, cast
 from tarlake.errors import InputError
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.order.schedule import MOST_SOURCES
+from tarlake.readers.order.steps import Place
 from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.streams.description import Description
 from tarlake.readers.streams.epochs import Epochs
+from tarlake.readers.streams.family import Family
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.spec import Spec, spec_of
 
@@ -17,7 +20,7 @@ class Stream(Feed):
     """An iterable of batches, and a torch `IterableDataset`. `Dataset.stream` and `tarlake.mix` make one."""
 
     def __repr__(self) -> str:
-        pace = self._epochs.pace
+        pace = self._epochs.ranked(needs_rank=False).pace
         epoch, position = self._cursor.place
         return (
             f"<Stream of {self._epochs.length:,} examples in batches of {pace.batch_size}, rank {pace.rank} "
@@ -27,6 +30,11 @@ class Stream(Feed):
     @property
     def batch_size(self) -> int:
         return self._epochs.pace.batch_size
+
+    @property
+    def num_examples(self) -> int:
+        """The examples in an epoch, across all ranks."""
+        return self._epochs.length
 
     def map(self, function: Callable[..., Any]) -> "Stream":
         """A new stream, with a `Transform` run over each batch, or a plain function on each example.
@@ -51,9 +59,8 @@ class Stream(Feed):
         return cast(Epochs, self._cursor.description)
 
     def _with(self, pipeline: Pipeline) -> "Stream":
-        return Stream(
-            Cursor(replace(self._epochs, pipeline=pipeline), self._cursor.place, self._cursor.is_loaded)
-        )
+        cursor = Cursor(replace(self._epochs, pipeline=pipeline), self._cursor.place, self._cursor.is_loaded)
+        return Stream(Family(cursor, [self._family], is_mapped=True))
 
 
 def epochs_of(what: str, streams: Any) -> tuple[Epochs, ...]:
@@ -65,4 +72,13 @@ def epochs_of(what: str, streams: Any) -> tuple[Epochs, ...]:
             raise InputError(
                 f"A {what} takes streams, not {type(stream).__name__}. Call `.stream(...)` on a dataset."
             )
-    return tuple(stream._epochs for stream in streams)
+    return tuple(stream._epochs.ranked(needs_rank=False) for stream in streams)
+
+
+def made_of(streams: Sequence[Stream], description: Description, place: Any) -> Family:
+    """The cursor of a mix or a zip of these streams, with its ties to them."""
+    return Family(Cursor(description, place), [stream._family for stream in streams])
+
+
+def places_of(streams: Sequence[Stream]) -> tuple[Place, ...]:
+    return tuple(stream._cursor.place for stream in streams)

@@ -1,6 +1,7 @@
 """`zip`: several streams side by side, each going on into its own next epoch when it runs out."""
 
 import builtins
+import operator
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -8,12 +9,12 @@ from typing import Any, Literal, NamedTuple, Self
 
 from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.batch import Step
-from tarlake.readers.order.steps import Place
-from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.order.steps import Pace, Place
+from tarlake.readers.streams.description import Loops
 from tarlake.readers.streams.epochs import Epochs
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.state import entry
-from tarlake.readers.streams.stream import Stream, epochs_of
+from tarlake.readers.streams.stream import Stream, epochs_of, made_of, places_of
 from tarlake.storage.watch import Counts
 
 
@@ -21,6 +22,7 @@ class _Places(NamedTuple):
     epoch: int
     step: int
     own: tuple[Place, ...]  # each stream's
+    first: tuple[Place, ...] | None  # theirs at the start of this epoch. A state of release 1 does not tell
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class _Zipped:
     streams: tuple[Epochs, ...]
     until: str | int
     origin: _Places
+    loops: Loops
 
     def __len__(self) -> int:
         if isinstance(self.until, int):
@@ -40,17 +43,34 @@ class _Zipped:
     def width(self) -> int:
         return sum(stream.width for stream in self.streams)
 
+    @property
+    def pace(self) -> Pace:
+        return self.streams[0].pace
+
+    def ranked(self, needs_rank: bool) -> Self:
+        streams = tuple(stream.ranked(needs_rank) for stream in self.streams)
+        return self if all(map(operator.is_, streams, self.streams)) else replace(self, streams=streams)
+
     def left(self, place: _Places) -> int:
         return len(self) - place.step
 
     def advanced(self, place: _Places, steps: int) -> _Places:
         own = tuple(stream.advanced(one, steps) for stream, one in builtins.zip(self.streams, place.own))
-        return _Places(place.epoch, place.step + steps, own)
+        return _Places(place.epoch, place.step + steps, own, place.first)
 
     def start_of(self, epoch: int, place: _Places) -> _Places:
-        if (epoch, 0) < place[:2]:
+        if (epoch, 0) < place[:2] or (epoch == place.epoch and place.first not in (None, place.own)):
+            if epoch == place.epoch and place.first is not None:
+                return _Places(epoch, 0, place.first, place.first)
+            # An earlier place can be worked out only if the global batch has never changed.
+            if epoch and self.advanced(self.origin, place.epoch * len(self) + place.step).own != place.own:
+                raise InputError(
+                    f"This zip was resumed with another global batch, so it cannot tell where its streams "
+                    f"stood at the start of epoch {epoch}. Load a state that was saved then."
+                )
             place = self.origin
-        return _Places(epoch, 0, self.advanced(place, (epoch - place.epoch) * len(self) - place.step).own)
+        own = self.advanced(place, (epoch - place.epoch) * len(self) - place.step).own
+        return _Places(epoch, 0, own, own)
 
     def steps(self, place: _Places, which: range, counts: Counts) -> Generator[Step, None, None]:
         with ExitStack() as stack:
@@ -62,6 +82,8 @@ class _Zipped:
 
     def saved(self, place: _Places) -> dict[str, Any]:
         streams = [stream.saved(own) for stream, own in builtins.zip(self.streams, place.own)]
+        for saved, first in builtins.zip(streams, place.first or ()):
+            saved["first"] = first._asdict()
         return {"epoch": place.epoch, "step": place.step, "steps": len(self), "streams": streams}
 
     def restored(self, state: Mapping[str, Any]) -> tuple[Self, _Places]:
@@ -80,14 +102,21 @@ class _Zipped:
             # The global batch has changed. The epoch still ends with the stream that sets its length.
             leader = list(map(len, streams)).index(len(self))
             step = len(self) - (streams[leader].left(own[leader]) if step < steps else 0)
-        return replace(self, streams=streams), _Places(entry(state, "epoch", int), min(step, len(self)), own)
+        first = None if step else own
+        if all("first" in one for one in saved):
+            first = tuple(
+                Place(entry(one["first"], "epoch", int), entry(one["first"], "position", int))
+                for one in saved
+            )
+        epoch = entry(state, "epoch", int)
+        return replace(self, streams=streams), _Places(epoch, max(min(step, len(self)), 0), own, first)
 
 
 class Zip(Feed):
     """An iterable of tuples of batches, with a stream's `state_dict`, `set_epoch`, `loader` and `metrics`."""
 
     def __repr__(self) -> str:
-        epoch, step, own = self._cursor.place
+        epoch, step, own, _ = self._cursor.place
         return f"<Zip of {len(own)} streams, at step {step:,} of {len(self):,} in epoch {epoch}>"
 
 
@@ -106,5 +135,6 @@ def zip(*streams: Stream, until: Literal["shortest", "longest"] | int = "shortes
         until = whole_number("until", until, 1)
     elif until not in ("shortest", "longest"):
         raise InputError(f"until is {until!r}. Pass 'shortest', 'longest' or a number of steps.")
-    origin = _Places(0, 0, tuple(stream._cursor.place for stream in streams))
-    return Zip(Cursor(_Zipped(described, until, origin), origin))
+    origin = _Places(0, 0, places_of(streams), places_of(streams))
+    loops = Loops.of_all("zip", [epochs.loops for epochs in described])
+    return Zip(made_of(streams, _Zipped(described, until, origin, loops), origin))

@@ -1,6 +1,8 @@
 """The keys and metadata of a view's records, as polars sees them."""
 
 import os
+import pickle
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from tarlake.readers.views.snapshot import Snapshot
 
 _TYPES = {"null": pl.Null, "bool": pl.Boolean, "int64": pl.Int64, "float64": pl.Float64, "text": pl.String}
 _SHARDS_AT_ONCE = 32
+# polars' plan of a draw with no seed, and of SQL's random(), which hashes row numbers with a 64-bit one.
+_UNSEEDED = re.compile(r'"seed":null|"IntRange".{0,80}"Hash":\d{12}')
 _IMPORTED_BY = os.getpid()
 
 
@@ -50,6 +54,8 @@ def matching(snapshot: Snapshot, selection: Selection, condition: str | pl.Expr)
     shown = f"Cannot filter {snapshot} by {str(condition)!r}"
     try:
         expression = pl.sql_expr(condition) if isinstance(condition, str) else condition
+        if _is_random(condition, expression):
+            raise _unrepeatable(shown)
         names = list(dict.fromkeys(expression.meta.root_names()))
         if unknown := [name for name in names if name not in schema]:
             raise InputError(
@@ -61,11 +67,34 @@ def matching(snapshot: Snapshot, selection: Selection, condition: str | pl.Expr)
         if list(map(str, empty.select(expression).dtypes)) not in (["Boolean"], ["Null"]):
             raise InputError(f'{shown}: that is not true or false. Write a condition, such as "label < 5".')
         table = pl.concat([empty, *_read(snapshot, selection, names)])
-        keep = table.with_columns(__keep=expression.cast(pl.Boolean).fill_null(False))["__keep"]
+        marked = (
+            table.lazy().with_columns(__keep=expression.cast(pl.Boolean).fill_null(False)).select("__keep")
+        )
+        keep = marked.collect().to_series()
+        if not isinstance(condition, str) and not keep.equals(
+            marked.collect().to_series()
+        ):  # a user's function
+            raise _unrepeatable(shown)
     except pl.exceptions.PolarsError as error:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"{shown}: {reason}. The columns are {listing(schema)}.") from None
     return keep.to_numpy()
+
+
+def _is_random(condition: str | pl.Expr, expression: pl.Expr) -> bool:
+    if isinstance(condition, str):  # SQL's random() and now() get their values as they are parsed
+        return not expression.meta.eq(pl.sql_expr(condition))
+    try:
+        return bool(_UNSEEDED.search(expression.meta.serialize(format="json")))
+    except (pl.exceptions.PolarsError, TypeError, pickle.PicklingError):
+        return False
+
+
+def _unrepeatable(shown: str) -> InputError:
+    return InputError(
+        f"{shown}: it would keep other records on each rank, and after a resume. For a sample that stays the "
+        "same, use a slice, or a hash such as `pl.col('key').hash(0) % 10 < 9`."
+    )
 
 
 def _schema(snapshot: Snapshot) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Streams in training frameworks. Each module needs the extra that it names."""

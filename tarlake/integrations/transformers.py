@@ -1,0 +1,254 @@
+"""Streams in transformers' `Trainer`. Needs the `trainer` extra."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import Trainer, TrainerCallback
+
+from tarlake.errors import InputError, MissingExtraError
+from tarlake.extras import require
+from tarlake.integrations.loops import Endless, FromTheStart, check_ranks
+from tarlake.readers.streams.feed import Feed
+from tarlake.readers.streams.stream import Stream
+from tarlake.tensors import to_tensors
+
+require("accelerate", "trainer", "StreamTrainer")
+if not hasattr(Trainer, "get_resumed_dataloader"):
+    raise MissingExtraError(
+        "StreamTrainer needs a newer transformers. In a checkout of tarlake, run: pip install '.[trainer]'"
+    )
+
+_ENTRY = "tarlake"  # of `stateful_callbacks`, in a checkpoint's trainer_state.json
+_IGNORED = -100
+
+
+class _Inputs(dict[str, Any]):
+    """What the model gets of a batch's valid rows."""
+
+    rows = 0
+    weight = 1.0  # of its mean loss, so that every example of an update counts the same
+
+
+class _Fillers(_Inputs):
+    """A batch with no valid row. The model runs on it to keep the ranks in step, and its loss is dropped."""
+
+
+class _Checkpoints(TrainerCallback):  # type: ignore[misc]
+    """Keeps the stream's state in the Trainer's own, so that the two are saved as one file."""
+
+    def __init__(self) -> None:
+        self.steps: Endless | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.steps is None or not state.global_step:
+            return
+        try:
+            if _ENTRY not in state.stateful_callbacks:
+                raise InputError("The checkpoint has no stream's state, as StreamTrainer did not save it.")
+            self.steps.load_state_dict(state.stateful_callbacks[_ENTRY])
+        except InputError as error:
+            if not args.ignore_data_skip:
+                raise InputError(
+                    f"{error} To start this stream from its beginning, set ignore_data_skip."
+                ) from None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.steps is not None:
+            state.stateful_callbacks[_ENTRY] = self.steps.state_dict()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self.steps is not None:
+            self.steps.close()
+
+
+class StreamTrainer(Trainer):  # type: ignore[misc]
+    """A `Trainer` whose datasets may be streams. For a subclass of `Trainer`, list this one first.
+
+    The stream's own batch size holds, and its state is in each checkpoint. The model gets only the fields
+    that its `forward` names. A filler adds nothing to a loss or a metric.
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        collator = options.get("data_collator", args[2] if len(args) > 2 else None)
+        if collator is not None and isinstance(self.train_dataset, Feed):
+            raise InputError("A stream's batches need no data_collator. Do its work in `stream.map_batch`.")
+        self._checkpoints = _Checkpoints()
+        self.add_callback(self._checkpoints)
+        self._inputs: _Inputs | None = None  # those of the step that is being computed
+        self._kept_rows: list[int] = []  # in evaluation, for each process
+        self._loss_is_next = False
+        # On the instance, because users' subclasses replace the method and do not call ours.
+        self.compute_loss: Callable[..., Any] = partial(self._weighted_loss, self.compute_loss)
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(self.train_dataset, Feed):
+            return super().get_train_dataloader()
+        self._checkpoints.steps = self._loop(Endless, self.train_dataset)
+        return self._checkpoints.steps
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, Endless):
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        stream = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(stream, str):
+            stream = self.eval_dataset[stream]
+        if not isinstance(stream, Feed):
+            return super().get_eval_dataloader(eval_dataset)
+        return self.get_test_dataloader(stream)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if not isinstance(test_dataset, Feed):
+            return super().get_test_dataloader(test_dataset)
+        if test_dataset is self.train_dataset and self.is_in_train:
+            raise InputError(
+                "Evaluating on the training stream would move it. Call `data.stream` once for each."
+            )
+        if self.args.batch_eval_metrics:
+            raise InputError("batch_eval_metrics cannot tell a stream's last batch. Turn it off.")
+        return self._loop(FromTheStart, test_dataset)
+
+    def num_examples(self, dataloader: Any) -> Any:
+        stream = getattr(dataloader, "stream", None)
+        return stream.num_examples if isinstance(stream, Stream) else super().num_examples(dataloader)
+
+    def get_total_train_batch_size(self, args: Any) -> Any:
+        stream = self.train_dataset
+        if not isinstance(stream, Stream):
+            return super().get_total_train_batch_size(args)
+        return stream.batch_size * stream.world_size * args.gradient_accumulation_steps
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> Any:
+        batches, items = super().get_batch_samples(epoch_iterator, num_batches, device)
+        if batches and isinstance(batches[0], _Inputs):
+            self._weigh(batches)
+        return batches, items
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        self._inputs = inputs if isinstance(inputs, _Inputs) else None
+        return super().training_step(model, inputs, *args, **options)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(dataloader, FromTheStart):
+            ranks = self._gathered(dataloader.stream.rank)
+            # The processes of a model that is split over several have the same examples.
+            self._is_first = [ranks.index(rank) == process for process, rank in enumerate(ranks)]
+            self.gather_function = self._gather_valid_rows
+        return super().evaluation_loop(dataloader, *args, **options)
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        self._inputs = inputs if isinstance(inputs, _Inputs) else None
+        if self._inputs is not None:
+            self._kept_rows = [
+                rows * is_first for rows, is_first in zip(self._weigh([inputs]), self._is_first)
+            ]
+        loss, logits, labels = super().prediction_step(model, inputs, *args, **options)
+        self._loss_is_next = loss is not None
+        return loss, logits, labels
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
+        def counted(inputs: Any) -> Any:
+            if not isinstance(inputs, _Fillers):
+                return inputs
+            names = inputs.keys() & {"labels", "shift_labels"}
+            return {**inputs, **{name: torch.full_like(inputs[name], _IGNORED) for name in names}}
+
+        items = super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
+        return items.clamp(min=1) if torch.is_tensor(items) else items
+
+    def _loop(self, kind: type[Endless | FromTheStart], stream: Feed) -> Any:
+        args = self.args
+        check_ranks(stream, args.world_size // self.get_tp_size() // self.get_cp_size() // self.get_sp_size())
+        return kind(
+            stream,
+            self._model_inputs,
+            num_workers=args.dataloader_num_workers,
+            pin_memory=args.dataloader_pin_memory,
+            persistent_workers=args.dataloader_persistent_workers,
+            prefetch_factor=args.dataloader_prefetch_factor,
+        )
+
+    def _model_inputs(self, batch: Any) -> _Inputs:
+        if not isinstance(batch, Mapping) or "__valid__" not in batch:
+            raise InputError(
+                "StreamTrainer needs batches that are dicts with `__valid__`, which marks the fillers. From "
+                "`map_batch`, return {**batch, ...}."
+            )
+        model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model  # PEFT's
+        named = {*inspect.signature(getattr(model, "_orig_mod", model).forward).parameters, *self.label_names}
+        values = to_tensors(batch)
+        if "label" in values and "label" not in named:  # as Trainer's own collator has it
+            values.setdefault("labels", values.pop("label"))
+        valid = values["__valid__"]
+        keeps_all = not self.args.remove_unused_columns
+        inputs = _Inputs() if valid.any() else _Fillers()
+        inputs.rows = int(valid.sum())
+        for name, value in values.items():
+            if name in named or (keeps_all and not name.startswith("__")):
+                inputs[name] = _valid_rows(name, value, valid) if 0 < inputs.rows < len(valid) else value
+        return inputs
+
+    def _weigh(self, batches: list[_Inputs]) -> list[int]:
+        """Set the weights of an update's batches. Gives each process's valid rows."""
+        rows = self._gathered(sum(inputs.rows for inputs in batches))
+        for inputs in batches:
+            inputs.weight = inputs.rows * len(batches) * len(rows) / max(sum(rows), 1)
+        return rows
+
+    def _weighted_loss(
+        self, compute: Callable[..., Any], model: Any, inputs: Any, *args: Any, **options: Any
+    ) -> Any:
+        result = compute(model, inputs, *args, **options)
+        own, self._inputs = self._inputs, None
+        if own is None:
+            return result
+        weight = own.weight
+        if options.get("num_items_in_batch") is not None:  # the loss is a share of a mean over all tokens
+            weight = float(own.rows > 0)
+        if weight == 1:
+            return result
+        loss, *outputs = result if isinstance(result, tuple) else [result]
+        loss = loss * weight if weight else loss.nan_to_num() * 0
+        return (loss, *outputs) if outputs else loss
+
+    def _gathered(self, number: int) -> list[int]:
+        if self.args.world_size == 1:
+            return [number]
+        return list(self.accelerator.gather(torch.tensor([number], device=self.args.device)).tolist())
+
+    def _gather_valid_rows(self, values: Any) -> Any:
+        """In place of Accelerate's `gather_for_metrics`, which needs as many rows on every process."""
+        if self._loss_is_next:  # Trainer has repeated it for a batch of the size in its arguments
+            self._loss_is_next = False
+            return self.accelerator.gather(values[:1]).mean().repeat(sum(self._kept_rows))
+        if isinstance(values, Mapping):
+            return {name: self._gather_valid_rows(value) for name, value in values.items()}
+        if isinstance(values, list | tuple):
+            return type(values)(map(self._gather_valid_rows, values))
+        if not torch.is_tensor(values):
+            return values
+        gathered = self.accelerator.gather(
+            self.accelerator.pad_across_processes(values if values.ndim else values[None])
+        )
+        return torch.cat(
+            [own[:rows] for own, rows in zip(gathered.chunk(len(self._kept_rows)), self._kept_rows)]
+        )
+
+
+def _valid_rows(name: str, value: Any, valid: torch.Tensor) -> Any:
+    if isinstance(value, list) and len(value) == len(valid):
+        return [one for one, is_valid in zip(value, valid.tolist()) if is_valid]
+    if not torch.is_tensor(value) or not value.ndim:
+        return value
+    if len(value) != len(valid):
+        raise InputError(
+            f"The fillers of a batch cannot be taken out of {name!r}, which has no row for each example. "
+            "Leave bad examples out with `where`, or make it inside the model."
+        )
+    return value[valid]
