@@ -1,7 +1,7 @@
 """The way out: a view as a pipeline of the `webdataset` package, which reads the tars by itself."""
 
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,7 +82,7 @@ class _Samples:
         with file:
             if store.size(shard.path) != shard.size:  # a tar that is cut between members reads as whole
                 raise versions.altered(store, shard.path)
-            members = tariterators.tar_file_expander([{"url": url, "stream": file}], select_files=is_field)
+            members = _members(file, url, is_field)
             try:
                 for sample in tariterators.group_by_keys(members):
                     if printable(sample["__key__"]) == keys[at]:  # else `adopt` left it out
@@ -93,3 +93,15 @@ class _Samples:
             except tarfile.TarError:
                 pass
         raise DamageError(f"The shard {url} lacks the record {keys[at]!r}. {versions.restore_advice(store)}")
+
+
+def _members(file: Any, url: str, is_field: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
+    """As `group_by_keys` takes them. Unlike webdataset's own reader, this reads all of joined tars."""
+    with tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
+        expected = 0
+        while (entry := archive.next()) is not None:
+            if entry.offset != expected:
+                yield {}  # another tar has begun, and so another sample
+            expected = archive.offset
+            if entry.isreg() and is_field(entry.name) and (content := archive.extractfile(entry)):
+                yield {"fname": entry.name, "data": content.read(), "__url__": url}

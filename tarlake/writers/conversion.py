@@ -52,6 +52,7 @@ class Conversion:
 
     Attributes:
         sources: Every file that the result depends on, in order.
+        passed_over: The files that were found, but that the dataset has.
         skipped: Counts of what is left out, to which the converter adds. They are committed with the records.
         base: The version that an append adds to, else None.
         total: The bytes of work that `advance` counts up to. At first it is the size of the sources.
@@ -77,6 +78,7 @@ class Conversion:
         self._repeat = repeat
         self._ledger = Ledger(self.store)
         self.sources: list[Source] = []
+        self.passed_over: list[Source] = []
         self.skipped: Counter[str] = Counter()
         self.mode = mode
         self.total = 0
@@ -94,7 +96,9 @@ class Conversion:
 
     def unwritten(self, sources: list[Source]) -> list[Source]:
         """Those that the dataset lacks. If it has them all it gives all, and `run` will add nothing."""
-        return [sources[number] for number in self.numbers_to_write(self._ledger.marks(sources))]
+        numbers = self.numbers_to_write(self._ledger.marks(sources))
+        self.passed_over += [sources[number] for number in sorted({*range(len(sources))} - {*numbers})]
+        return [sources[number] for number in numbers]
 
     def numbers_to_write(self, marks: list[Mark]) -> list[int]:
         """As `unwritten`, by their places in the list."""

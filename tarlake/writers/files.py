@@ -61,6 +61,11 @@ def write_files(
     job, wanted = Conversion(url, **settings), lifting.Lifting.of(meta)
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     stems = _by_stem(job.find(given, None), given, last_dot, job.skipped)
+    if stem := min(stems.keys() & _by_stem(job.passed_over, given, last_dot, Counter()), default=None):
+        raise InputError(
+            f"{job.store} has the record {stem!r}, but not its file {next(iter(stems[stem].values()))}. "
+            "A record cannot gain a field: write all again with --mode overwrite."
+        )
     extensions = sorted({extension for files in stems.values() for extension in files})
     if len(extensions) > MAX_FIELDS:
         raise InputError(

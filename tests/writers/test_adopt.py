@@ -307,6 +307,8 @@ def test_joined_tars_are_all_read(shards, tmp_path, compress):
     (tmp_path / "all.tar").write_bytes(b"".join(compress(path.read_bytes()) for path in parts))
     run("adopt", tmp_path / "all.tar", tmp_path / "data")
     assert by_tarlake(tmp_path / "data") == by_webdataset(*shards, same_key)
+    expected = by_webdataset(*shards, decode=False) + by_webdataset(same_key, decode=False)
+    assert samples(tarlake.open(tmp_path / "data").to_webdataset()) == expected
 
 
 @pytest.mark.parametrize(("members", "keys"), [(3, "a"), (4, "ab")])

@@ -14,8 +14,9 @@ from tarlake.writers.adoption.adopt import adopt
 from tarlake.writers.array import write_array
 from tarlake.writers.chess import write_chess
 from tests.cli.commands import info, run
-from tests.support import stored
+from tests.support import stored, well
 from tests.support.foreign import npy, write_tar
+from tests.support.media import save_wave, tone
 from tests.support.parts import calls_in, convert
 from tests.support.writing import TWO_RECORDS, problems, write_keys
 
@@ -137,6 +138,35 @@ def test_sources_that_a_limit_left_partly_unread_are_not_passed_over_in_silence(
     assert [write(max_games=1), write(max_games=1)] == [1, 1]
     with pytest.raises(InputError, match=r"'max_games': 1.*may have taken other records"):
         write()
+
+
+def test_an_append_of_the_well_takes_only_the_new_files(tmp_path):
+    source = well.write_source(tmp_path / "source")
+    run("write", "well", source / "data/train", tmp_path / "data", "--workers", 1)
+    run("write", "well", source, tmp_path / "data", "--workers", 1, "--mode", "append")
+    run("write", "well", source, tmp_path / "whole", "--workers", 1)
+    for column in ("split", "file", "trajectory"):
+        assert stored.column(tmp_path / "data", column) == stored.column(tmp_path / "whole", column)
+
+
+def test_a_clip_has_the_same_name_whether_or_not_others_are_passed_over(tmp_path):
+    for name in ("a/1.wav", "a/2.wav", "b/1.wav"):
+        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        save_wave(path, tone(9), 8000)
+    for sources in ("in/a", "in"):
+        run("write", "audio", tmp_path / sources, tmp_path / "data", "--mode", "append")
+    assert stored.column(tmp_path / "data", "source")[-1] == "b/1.wav"
+
+
+def test_a_new_file_of_a_record_that_the_dataset_has_is_refused(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    command = ["write", "files", folder, tmp_path / "data", "--mode", "append"]
+    for name in ("a.txt", "b.txt"):
+        (folder / name).write_text("1")
+        run(*command)
+    (folder / "a.cls").write_text("1")
+    assert "has the record 'a', but not its file" in run(*command, status=2).stderr
+    assert stored.column(tmp_path / "data", "stem") == ["a", "b"]
 
 
 def once(action):

@@ -68,7 +68,7 @@ def refuse(source: Source, reason: str, **options: Any) -> None:
 
 def of_files(job: Conversion, sizes: Iterable[float]) -> list[Clip]:
     """The job's sources, given about how many bytes each will store."""
-    paths = [str(source).partition("::")[0].split("/") for source in job.sources]
+    paths = [str(source).partition("::")[0].split("/") for source in job.sources + job.passed_over]
     shared = len(posixpath.commonprefix([path[:-1] for path in paths]))
     first = job.base.records if job.base else 0
     return [

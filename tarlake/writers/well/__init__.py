@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -44,7 +45,9 @@ def write_well(
     """
     job = Conversion(url, **settings)
     found = well_sources.find(sources, job.store)
-    job.sources += [file.source for file in found.files]
+    job.sources += job.unwritten([file.source for file in found.files])
+    new = {source.store.url for source in job.sources}
+    found = replace(found, files=[file for file in found.files if file.source.store.url in new])
     job.skipped += found.skipped
     # Every header is checked first, so that a fault in the last file does not cost the whole write.
     headers: list[Header] = []
