@@ -19,6 +19,7 @@ import soundfile
 
 import tarlake
 from tarlake.manifests import versions
+from tarlake.manifests.statistics import as_arrays
 from tarlake.shards import foreign_arrays
 from tarlake.shards.scan import Scanner
 from tarlake.storage.store import Store
@@ -218,7 +219,9 @@ def test_an_altered_manifest_with_a_right_checksum_gives_only_our_errors(tmp_pat
 
     def parse(manifest):
         stored.replace(url, "_manifests/00000001.json", stored.sealed(manifest))
-        versions.load(Store.at(url))
+        for statistics in versions.load(Store.at(url)).stats.values():
+            as_arrays(statistics)
+        repr(tarlake.open(url))
 
     fuzz(lambda rng: altered(sound, rng), parse)
 

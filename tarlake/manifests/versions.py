@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
+from tarlake.manifests import consistency
 from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
 from tarlake.manifests.schema import CODECS
 from tarlake.shards.checksums import file_hash
@@ -182,6 +183,8 @@ def _read(store: Store, version: int) -> Manifest:
     for name, field in manifest.fields.items():
         if field.codec not in CODECS:
             raise _too_new(store, version, f"the codec {field.codec!r} for the field {name!r}")
+    if fault := consistency.fault(manifest):
+        raise _damaged(store, version, fault)
     return manifest
 
 
