@@ -26,7 +26,7 @@ ALLOWED = {
     "readers/views": BELOW,
     "readers/batches": {"shards", "manifests", "transforms"},
     "readers/fetch": {*BELOW, "transforms", "readers/views", "readers/batches"},
-    "readers/streams": {*BELOW, "transforms", *READERS - {"readers"}},
+    "readers/streams": {*BELOW, "transforms", "text", *READERS - {"readers"}},
     "readers": {*BELOW, *READERS, "text"},
     "integrations": READERS,
     "preview": {*BELOW, *MODALITIES, *READERS, "transforms"},

@@ -16,7 +16,7 @@ from tarlake.readers.batches import collate
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch import reader
 from tarlake.readers.notebook import notebook
-from tarlake.readers.order.order import DEFAULT_LANES, block_examples
+from tarlake.readers.order.order import DEFAULT_LANES, MOST_LANES, block_examples
 from tarlake.readers.order.steps import Pace, Place
 from tarlake.readers.views import keys
 from tarlake.readers.views.snapshot import Snapshot
@@ -136,7 +136,8 @@ class Dataset:
             raise InputError(
                 f"There is no tokenizer in {self._view.snapshot}. `tarlake write text` stores one."
             )
-        return tokenizers.load(self.asset(tokenizers.ASSET))
+        limit = self.asset(tokenizers.LIMIT_ASSET) if tokenizers.LIMIT_ASSET in self.assets else None
+        return tokenizers.load(self.asset(tokenizers.ASSET), limit)
 
     def index(self) -> "pl.LazyFrame":
         """The key and metadata of each selected record, and its sequence if there are any. Reads no tar."""
@@ -225,7 +226,7 @@ class Dataset:
         loops = Loops.GO_ON if shuffle else Loops.REWIND
         ranks = Ranks(rank, world_size, group)
         kind = self._view.kind
-        lanes = whole_number("lanes", lanes, 1, 2**16)
+        lanes = whole_number("lanes", lanes, 1, MOST_LANES)
         batch_size = whole_number("batch_size", batch_size, 1, 2**31)
         epochs = Examples(
             pipeline=Pipeline(reader.layout_of(self._view), format == "torch"),

@@ -100,14 +100,23 @@ def test_a_stream_that_is_read_itself_moves_no_other(data):
     assert (saved(stream)["position"], saved(mapped)["position"]) == (2, 10)
 
 
-@pytest.mark.parametrize("make", [tarlake.zip, lambda one: tarlake.mix([one.map(dict)]), None])
-def test_a_state_is_refused_where_it_is_in_doubt_whose_is_meant(data, make):
+def test_a_state_is_refused_where_it_is_in_doubt_whose_is_meant(data):
     stream = data.stream(2)
-    if make is None:
-        take(stream, 1)
-    take(make(stream) if make else stream.map(dict), 3)
+    take(stream, 1)
+    take(stream.map(dict), 3)
     with pytest.raises(InputError, match="that you loop over"):
         stream.state_dict()
+
+
+@pytest.mark.parametrize("make", [tarlake.zip, lambda one: tarlake.mix([one.map(dict)])])
+def test_the_state_of_a_source_resumes_only_its_mix_or_zip(data, make):
+    stream = data.stream(2)
+    first, resumed = make(stream), make(data.stream(2))
+    take(first, 3)
+    with pytest.raises(InputError, match="inside a mix or a zip"):
+        data.stream(2).load_state_dict(saved(stream))
+    resumed.load_state_dict(saved(stream)["read_in"])
+    assert plain(resumed) == plain(first)
 
 
 def test_weights_in_another_unit_resume_a_mix(data):

@@ -101,6 +101,7 @@ def test_an_append_inherits_a_vocab_size_that_lies_beside_the_tokenizer(tmp_path
     (tmp_path / "more.txt").write_text("cabc")
     write_text(tmp_path / "more.txt", tmp_path / "data", mode="append")
     assert characters(tmp_path / "data") == "aab"
+    assert tarlake.open(tmp_path / "data").tokenizer.vocab_size == 2
 
 
 def test_the_same_input_gives_the_same_bytes_on_any_number_of_threads(story, tmp_path):

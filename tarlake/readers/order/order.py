@@ -14,6 +14,7 @@ from tarlake.runs import Ints
 
 ORDER_VERSION = 1
 DEFAULT_LANES = 96
+MOST_LANES = 2**16
 BLOCK_BYTES = 4 << 20
 GROUP_BLOCKS = 4  # a lane is shuffled within this many blocks
 

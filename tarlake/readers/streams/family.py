@@ -1,11 +1,21 @@
 """Streams that were made from each other. Users save and load the first, and loop over the last."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tarlake.errors import InputError
 from tarlake.readers.streams.cursor import Cursor
+
+_READ_IN = "read_in"  # in the state of a source of a mix or a zip: the state of that
+
+
+def check_not_a_source(state: Any) -> None:
+    if isinstance(state, Mapping) and _READ_IN in state:
+        raise InputError(
+            "This state was saved from a stream inside a mix or a zip, and that stream never moves. Load "
+            f"`state[{_READ_IN!r}]` into the mix or the zip, and from now on save that one's `state_dict()`."
+        )
 
 
 class Family:
@@ -66,8 +76,11 @@ class Family:
             )
         if not self._read_as or self._cursor.received != self._received_then:
             return self.cursor.state()
-        if len(self._read_as) == 1 and self._read_as[0] in self._mapped and not self._cursor.received:
-            return self._read_as[0].cursor.state()
+        if len(self._read_as) == 1 and not self._cursor.received:
+            (read,) = self._read_as
+            if read in self._mapped:
+                return read.cursor.state()
+            return self.cursor.state() | {_READ_IN: read.cursor.state()}
         raise InputError(
             "The last loop was not over this stream, but over one that `map`, `mix` or `zip` made from it, "
             "which has a place of its own. Call `state_dict` on the stream or loader that you loop over."

@@ -13,7 +13,7 @@ from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.texts import Texts
 from tarlake.readers.streams import hosts
 from tarlake.readers.streams.cursor import Cursor
-from tarlake.readers.streams.family import Family
+from tarlake.readers.streams.family import Family, check_not_a_source
 from tarlake.readers.streams.loader import Loader
 from tarlake.readers.streams.tally import Tally
 
@@ -84,7 +84,7 @@ class Feed(IterableDataset[Any]):
         """The rest of this epoch. The loop after one that ran to its end is the next epoch."""
         worker = get_worker_info()
         if refusal := (worker and self._refusal) or hosts.refusal(self.world_size):
-            raise refusal
+            return _raising(refusal)
         if worker is not None:
             return self._work(worker.id, worker.num_workers)
         cursor = self._family.begin()
@@ -103,6 +103,7 @@ class Feed(IterableDataset[Any]):
             raise InputError(
                 "This is one worker's state. Load it through the StatefulDataLoader that saved it."
             )
+        check_not_a_source(state)
         saved = copy.deepcopy(state)
         self._family.move(lambda cursor: cursor.load(saved))
         self._in_worker = None if share is None else dict(share)
@@ -170,3 +171,9 @@ class Feed(IterableDataset[Any]):
                     yield value
 
         return work()
+
+
+def _raising(error: InputError) -> Iterator[Any]:
+    """At the first step: an error from `iter` is hidden by the one that Lightning then has in cleaning up."""
+    yield from ()
+    raise error

@@ -16,6 +16,7 @@ from tarlake.readers.batches.batch import Batch
 from tarlake.readers.batches.merging import Merger
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch.reader import CHUNK_EXAMPLES
+from tarlake.readers.order.order import MOST_LANES
 from tarlake.readers.order.schedule import LEAST_SHARE, Schedule
 from tarlake.readers.order.steps import Draws, Pace, Place
 from tarlake.readers.streams.description import Loops
@@ -70,7 +71,7 @@ class Mixing(Epochs):
             )
         sources = tuple(source.with_settings(own) for source, own in zip(self.sources, saved))
         seed = entry(settings, "seed", int, most=2**64 - 1)
-        lanes = entry(settings, "lanes", int, 1)
+        lanes = entry(settings, "lanes", int, 1, MOST_LANES)
         if seed != self.seed:
             log.warning("To resume exactly, the mix takes the state's seed, %d.", seed)
         return replace(self, sources=sources, weights=weights, seed=seed, lanes=lanes)

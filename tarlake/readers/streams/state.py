@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tarlake.errors import InputError
+from tarlake.readers.order.order import MOST_LANES
 from tarlake.readers.views.view import View
 
 log = logging.getLogger("tarlake")
@@ -44,7 +45,7 @@ def check_examples(state: Mapping[str, Any], view: View) -> None:
 def order_of(state: Mapping[str, Any], own: Mapping[str, Any], view: View) -> dict[str, Any]:
     """The state's settings of the order, which replace the stream's `own`."""
     saved = {
-        "lanes": entry(state, "lanes", int, 1),
+        "lanes": entry(state, "lanes", int, 1, MOST_LANES),
         "block": entry(state, "block", int, 1),
         "seed": entry(state, "seed", int, most=2**64 - 1),
         "shuffle": entry(state, "shuffle", bool),

@@ -11,6 +11,7 @@ from tarlake.readers.views.snapshot import Snapshot
 from tarlake.readers.views.spans import Spans, find_spans
 from tarlake.readers.views.table import Table
 from tarlake.runs import Ints, ints
+from tarlake.shards.checksums import FileHasher
 
 GAP_BYTES = 1 << 20  # fewer unselected bytes than this cost less to fetch than to skip
 
@@ -22,6 +23,18 @@ class Scope:
     snapshot: Snapshot
     selection: Selection
     rows: range | None = None
+
+    @classmethod
+    def whole(cls, snapshot: Snapshot) -> "Scope":
+        return cls(snapshot, Selection.of_runs([0], [snapshot.records]))
+
+    def fingerprint(self, identity: list[int]) -> str:
+        """A hash of these records, and of the `identity` of the kind of example that is made of them."""
+        hasher = FileHasher(self.snapshot.digest.encode())
+        bounds = ([] if self.rows is None else [self.rows.start, self.rows.stop]) + identity
+        for numbers in ([len(bounds), *bounds], self.selection.starts, self.selection.stops):
+            hasher.update(np.ascontiguousarray(numbers, "<i8").data)
+        return hasher.hexdigest()
 
     @cached_property
     def size(self) -> int:

@@ -15,8 +15,6 @@ from tarlake.readers.views.scope import Scope
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.readers.views.windows import Windows
-from tarlake.runs import ints
-from tarlake.shards.checksums import FileHasher
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +27,7 @@ class View:
 
     @classmethod
     def whole(cls, snapshot: Snapshot) -> "View":
-        scope = Scope(snapshot, Selection.of_runs([0], [snapshot.records]))
-        return cls(Records(scope), tuple(snapshot.manifest.fields))
+        return cls(Records(Scope.whole(snapshot)), tuple(snapshot.manifest.fields))
 
     def then(self, operation: Callable[..., "View"], *arguments: Any) -> "View":
         """The result of one of the operations below, which joins the recipe."""
@@ -85,12 +82,7 @@ class View:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the examples and their numbers, whichever fields are selected."""
-        hasher = FileHasher(self.snapshot.digest.encode())
-        rows = self.kind.scope.rows
-        bounds = ([] if rows is None else [rows.start, rows.stop]) + self.kind.identity
-        for numbers in ([len(bounds), *bounds], self.selection.starts, self.selection.stops):
-            hasher.update(ints(numbers).astype("<i8").tobytes())
-        return hasher.hexdigest()
+        return self.kind.scope.fingerprint(self.kind.identity)
 
     def select(self, names: tuple[str, ...]) -> "View":
         manifest = self.snapshot.manifest
