@@ -37,6 +37,7 @@ class Change:
     first_sequence: Sequence | None = None
     last_sequence: Sequence | None = None
     receipts: tuple[Receipt, ...] = ()
+    requires: set[str] = field(default_factory=set)  # the features that a reader of its shards must know
 
 
 def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
@@ -78,6 +79,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
     stats = {name: moments.stored() for name, moments in change.moments.items()}
     last_sequence = change.last_sequence
     receipts: tuple[Receipt, ...] | None = change.receipts
+    requires = change.requires
 
     if latest is not None and change.mode == "append":
         schema = latest.schema.followed_by(schema) if shards else latest.schema
@@ -95,6 +97,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
         stats = latest.stats | stats
         receipts = None if latest.receipts is None else latest.receipts + change.receipts
         skipped = dict(Counter(latest.skipped) + Counter(skipped))
+        requires = requires | set(latest.requires)
     return Manifest(
         version,
         entry,
@@ -106,6 +109,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
         last_sequence,
         shards,
         receipts,
+        tuple(sorted(requires)),
     )
 
 

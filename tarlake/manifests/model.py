@@ -6,7 +6,8 @@ import msgspec
 
 from tarlake.manifests.schema import Column, Field, MetaValue, Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that this release reads
+FEATURES = frozenset({"grouped"})  # what a manifest may require of its readers
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
@@ -75,7 +76,7 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     file: File | None = None
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     commit: Commit
     fields: dict[str, Field]
@@ -86,6 +87,12 @@ class Manifest(msgspec.Struct, frozen=True):
     last_sequence: Sequence | None
     shards: tuple[Shard, ...]
     receipts: tuple[Receipt, ...] | None = None  # release 1 kept none
+    requires: tuple[str, ...] = ()  # in alphabetical order
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold it, so that release 1 reads whatever it can read right."""
+        return 2 if self.requires else 1
 
     @property
     def schema(self) -> Schema:

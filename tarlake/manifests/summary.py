@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tarlake.manifests.model import FORMAT_VERSION, Manifest
+from tarlake.manifests.model import Manifest
 from tarlake.storage.store import Store
 
 
@@ -13,7 +13,7 @@ def summarize(store: Store, manifest: Manifest) -> dict[str, Any]:
     return {
         "url": str(store),
         "version": manifest.version,
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "records": manifest.records,
         "rows": manifest.rows,
         "sequences": manifest.sequences,

@@ -13,7 +13,7 @@ import msgspec
 
 from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
 from tarlake.manifests import consistency
-from tarlake.manifests.model import FORMAT_VERSION, File, Manifest
+from tarlake.manifests.model import FEATURES, FORMAT_VERSION, File, Manifest
 from tarlake.manifests.schema import CODECS
 from tarlake.shards.checksums import file_hash
 from tarlake.sizes import format_size
@@ -40,6 +40,7 @@ class _Envelope(msgspec.Struct):
 
     format_version: int
     expired: Any = False
+    requires: Any = ()
 
 
 def path_of(version: int) -> str:
@@ -49,7 +50,8 @@ def path_of(version: int) -> str:
 def encode(content: Manifest | dict[str, Any]) -> bytes:
     """The file of a manifest or a tombstone. Its checksum covers all that follows it."""
     rest = msgspec.json.encode(content)[1:] + b"\n"
-    return b'{"format_version":%d,"checksum":"%b",%b' % (FORMAT_VERSION, file_hash(rest).encode(), rest)
+    format_version = content.format_version if isinstance(content, Manifest) else 1
+    return b'{"format_version":%d,"checksum":"%b",%b' % (format_version, file_hash(rest).encode(), rest)
 
 
 def latest(store: Store) -> int:
@@ -175,6 +177,8 @@ def _read(store: Store, version: int) -> Manifest:
             raise _damaged(store, version, "its checksum does not match")
         if envelope.expired:
             raise ExpiredError(f"Version {version} of {store} has expired. The latest is {latest(store)}.")
+        if unknown := set(msgspec.convert(envelope.requires, list[str])) - FEATURES:
+            raise _too_new(store, version, f"the feature {min(unknown)!r}")
         manifest = msgspec.json.decode(data, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(store, version, str(error)) from None

@@ -157,7 +157,7 @@ def test_without_a_manifest_only_the_files_of_an_expired_lease_go(tmp_path):
     ("content", "status"),
     [
         (b"{", 1),
-        (stored.sealed({"new": 1}, format_version=2), 2),
+        (stored.sealed({"new": 1}, format_version=3), 2),
         (stored.sealed({"version": 2, "expired": True}), 2),
     ],
 )

@@ -77,7 +77,8 @@ def test_a_damaged_manifest_points_to_the_version_before_which_still_opens(two_v
 @pytest.mark.parametrize(
     "newer",
     [
-        lambda content: b'{"format_version": 2, "all": "different"}',
+        lambda content: b'{"format_version": 3, "all": "different"}',
+        lambda content: stored.sealed(content | {"requires": ["holograms"]}, format_version=2),
         lambda content: stored.sealed(content | {"fields": {"x": {"extension": "x.av1", "codec": "av1"}}}),
     ],
     ids=["format", "codec"],

@@ -23,7 +23,7 @@ def read_manifest(root, version=None):
     if version is None:
         version = max(int(path.stem) for path in Path(root).glob("_manifests/" + "[0-9]" * 8 + ".json"))
     data = Path(root, f"_manifests/{version:08d}.json").read_bytes()
-    opening = re.match(rb'\{"format_version":1,"checksum":"(\w{32})",', data)
+    opening = re.match(rb'\{"format_version":[12],"checksum":"(\w{32})",', data)
     assert xxh3_128_hexdigest(data[opening.end() :]) == opening[1].decode()
     manifest = json.loads(data)
     assert not manifest.get("expired")
