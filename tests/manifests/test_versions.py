@@ -81,7 +81,7 @@ def test_a_damaged_manifest_points_to_the_version_before_which_still_opens(two_v
         lambda content: stored.sealed(content | {"requires": ["holograms"]}, format_version=2),
         lambda content: stored.sealed(content | {"fields": {"x": {"extension": "x.av1", "codec": "av1"}}}),
     ],
-    ids=["format", "codec"],
+    ids=["format", "feature", "codec"],
 )
 def test_a_newer_manifest_asks_for_an_upgrade_and_is_not_written_over(two_versions, newer):
     stored.replace(two_versions, SECOND, newer(stored.manifest(two_versions)))
