@@ -1,6 +1,5 @@
 """Publishing a write as the next version, against other writers and a store that may fail."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -167,11 +166,13 @@ def _publish(store: Store, manifest: Manifest) -> bool:
         raise InputError(
             f"The manifest would be larger than {limit}. Use larger shards, or several datasets."
         )
+    path = versions.path_of(manifest.version)
+    retries = store.retries(path)
     in_doubt = False
-    for attempt in range(failures.ATTEMPTS):
+    while True:
         failure: StorageError | None = None
         try:
-            if create_file(store, versions.path_of(manifest.version), data):
+            if create_file(store, path, data):
                 return True
         except StorageError as error:
             failure = error
@@ -182,15 +183,14 @@ def _publish(store: Store, manifest: Manifest) -> bool:
             pass
         except TarlakeError as error:
             raise _unknown(store, manifest, error) from error
-        if failure is not None and (
-            store.is_local or not failures.is_transient(failure.__cause__ or failure)
-        ):
-            if in_doubt:
-                break
-            raise failure
+        cause: BaseException = OSError("The store neither took the manifest nor shows another.")
+        if failure is not None:
+            cause = failure.__cause__ or failure
+            if not in_doubt and (store.is_local or not failures.is_transient(cause)):
+                raise failure
         in_doubt = True  # a request that got no answer may yet take effect
-        time.sleep(failures.pause(attempt))
-    raise _unknown(store, manifest, failure or "The store neither took the manifest nor shows another.")
+        if not retries.wait(cause):
+            raise _unknown(store, manifest, failure or cause)
 
 
 def _unknown(store: Store, manifest: Manifest, cause: object) -> CommitUnknownError:

@@ -76,7 +76,7 @@ def test_an_upload_lives_through_a_lost_answer_to_each_step(minio, proxy, clock)
     assert is_whole(url)
 
 
-@pytest.mark.parametrize("kind", ["_writes/", ".tar", ".parquet"])
+@pytest.mark.parametrize("kind", ["_writes/", ".tar", ".parquet", "_manifests/"])
 def test_a_write_lives_through_a_minute_of_slow_down(bucket, proxy, clock, kind):
     def intercept(request):
         return ANSWERS["503"] if request.method == "PUT" and kind in request.path and clock.now < 60 else None
