@@ -17,6 +17,7 @@ from tarlake.runs import Ints, boundaries
 from tarlake.storage.store import Store
 
 FOOTER_KEY = "tarlake.row_groups"
+COLUMNS_KEY = "tarlake.column_checksums"
 SEQUENCE, ROWS = "__sequence", "__rows"
 OFFSET, SIZE, SHAPE, CHECKSUMS, FRAMES = "__offset.", "__size.", "__shape.", "__checksums.", "__frames."
 ABSENT = -1  # the offset of a field that a record lacks
@@ -70,12 +71,12 @@ class Index:
             stop = group.offset + group.size
             content = np.empty(stop, np.uint8)
             content.data[group.offset :] = _read(self.store, self.file, group.offset, stop, group.hash)
-        return _decode(content, self.parquet, [number], columns)
+        return decode(content, self.parquet, [number], columns)
 
 
 def read_columns(store: Store, file: IndexFile, columns: Sequence[str] | None = None) -> dict[str, Any]:
     """Those of the columns that a shard has, for all of its records. By default, every column."""
-    return _decode(_read(store, file, 0, file.size, file.hash), None, None, columns)
+    return decode(_read(store, file, 0, file.size, file.hash), None, None, columns)
 
 
 def arrow_type(kind: ColumnType) -> Any:
@@ -92,7 +93,7 @@ def list_starts(column: Any) -> Ints:
     return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4).astype(np.int64)
 
 
-def _decode(
+def decode(
     content: Any, parquet: Any, groups: list[int] | None, names: Sequence[str] | None
 ) -> dict[str, Any]:
     reader = pq.ParquetReader()

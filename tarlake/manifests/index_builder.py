@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tarlake.manifests import arrays, index
+from tarlake.manifests import arrays, index, index_columns
 from tarlake.manifests.model import IndexFile
 from tarlake.manifests.schema import ColumnType, MetaValue, Schema
 from tarlake.runs import Ints, boundaries, grouped, ints, unroll
@@ -181,8 +181,9 @@ def encode(path: str, groups: list[Group | Packed], schema: Schema) -> tuple[byt
                     index.RowGroup(start, len(written), file_hash(written), len(rows), int(rows.sum()))
                 )
         assert writer is not None
-        writer.add_key_value_metadata({index.FOOTER_KEY: msgspec.json.encode(entries)})
-    data = sink.getvalue()
+        blank = index_columns.blank_checksums(len(entries), table.num_columns)
+        writer.add_key_value_metadata({index.FOOTER_KEY: msgspec.json.encode(entries), **blank})
+    data = index_columns.with_checksums(sink.getvalue())
     footer = data[entries[-1].offset + entries[-1].size :]
     return data, IndexFile(path, len(data), file_hash(data), len(footer), file_hash(footer))
 

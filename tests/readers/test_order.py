@@ -36,8 +36,15 @@ def test_a_segment_holds_just_the_examples_that_one_lane_takes_from_one_block(co
     assert all(sorted(indices) == list(range(low, high)) for (_, _, low, high), indices in taken.items())
 
 
-@given(st.integers(1, 300), st.integers(1, 9), st.integers(1, 7), st.booleans(), st.booleans(), st.data())
-def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks, in_turns, drop_last, data):
+@given(
+    st.integers(1, 300),
+    st.integers(1, 9),
+    st.integers(1, 7),
+    st.sampled_from([None, 1, 5, 12, 96]),
+    st.booleans(),
+    st.data(),
+)
+def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks, lanes, drop_last, data):
     start = data.draw(st.integers(0, count - 1))
     steps = [list(range(at, min(at + size * ranks, count))) for at in range(start, count, size * ranks)]
     steps = [step for step in steps if len(step) == size * ranks or not drop_last]
@@ -47,7 +54,7 @@ def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks
     for rank in range(ranks):
         pace = Pace(size, rank, ranks, drop_last)
         assert pace.steps(count - start) == len(steps)
-        chunks = pace.chunks(count, in_turns, Place(0, start), range(len(steps)), 20)
+        chunks = pace.chunks(count, lanes, Place(0, start), range(len(steps)), 20)
         own = [
             (part[0], part[1])
             for draws in chunks
@@ -58,7 +65,7 @@ def test_each_step_covers_the_next_positions_across_all_ranks(count, size, ranks
             assert 1 <= len(positions) <= size
             assert valid.all() or (len(positions) == 1 and len(steps[step]) < ranks)
             found[step] += positions[valid == 1].tolist()
-    assert [sorted(step) if in_turns else step for step in found] == steps
+    assert [sorted(step) if lanes else step for step in found] == steps
 
 
 @pytest.fixture(scope="module")
@@ -66,13 +73,23 @@ def data(tmp_path_factory):
     return write_numbers(tmp_path_factory.mktemp("order") / "data", 1003, shard_size="100KB")
 
 
-@pytest.mark.filterwarnings("ignore:.*do not divide")
 @settings(max_examples=25)
 @given(st.integers(1, 60), st.integers(1, 7), SEEDS)
 def test_a_stream_follows_one_order_on_any_ranks_and_batch_size(data, size, ranks, seed):
     expected = oracle.epoch_order(1003, 3, 96, oracle.hashed(seed, 0))  # a block is 1003 / 384, rounded up
+    steps = [range(at, min(at + size * ranks, 1003)) for at in range(0, 1003, size * ranks)]
     for rank in range(ranks):
-        assert numbers_in(data.stream(size, seed, rank=rank, world_size=ranks)) == expected[rank::ranks]
+        own = [expected[position] for step in steps for position in oracle.share(step, rank, ranks, 96)]
+        assert numbers_in(data.stream(size, seed, rank=rank, world_size=ranks)) == own
+
+
+@pytest.mark.parametrize(("ranks", "size", "most"), [(40, 32, 1.1), (11, 2, 1.2), (128, 8, 1.35)])
+def test_the_ranks_of_a_node_keep_to_few_lanes(ranks, size, most):
+    lanes = set()
+    for rank in range(ranks):
+        for draws in Pace(size, rank, ranks, False).chunks(10**9, 96, Place(0, 0), range(200), 10**4):
+            lanes |= {(rank // 8, lane) for lane in (draws.positions % 96).tolist()}
+    assert 96 <= len(lanes) <= 96 * most
 
 
 def test_the_order_does_not_depend_on_where_the_data_lies_or_what_is_selected(data, bucket):

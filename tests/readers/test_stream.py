@@ -71,11 +71,6 @@ def test_rank_and_world_size_come_from_the_environment(data, monkeypatch):
     assert len(numbers_in(data.stream(5, world_size=1))) == 103
 
 
-def test_ranks_that_do_not_divide_the_lanes_are_told_a_better_value(data):
-    with pytest.warns(UserWarning, match="lanes=100"):
-        data.stream(rank=0, world_size=5)
-
-
 @pytest.mark.parametrize(
     "options",
     [{"batch_size": 0}, {"seed": -1}, {"rank": 2, "world_size": 2}, {"lanes": 0}, {"on_error": "ignore"}],

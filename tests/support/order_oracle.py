@@ -75,3 +75,13 @@ def mix_order(weights, lengths, lanes, seed, count):
         for place, (position, ticket) in enumerate(draws):
             result[position] = (source, *divmod(ticket if ticket // n == place // n else next(spare), n))
     return [result[position] for position in range(count)]
+
+
+def share(step, rank, ranks, lanes):
+    """The positions of a shuffled step that one rank takes."""
+    if lanes % ranks == 0:
+        return [position for position in step if position % ranks == rank]
+    spread = next(n for n in range(1, 2 * lanes + 1) if 100 * n >= 63 * lanes and math.gcd(n, lanes) == 1)
+    ordered = sorted(step, key=lambda position: position % lanes * spread % lanes)
+    each, extra = divmod(len(step), ranks)
+    return ordered[rank * each + min(rank, extra) :][: each + (rank < extra)]

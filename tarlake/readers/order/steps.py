@@ -1,16 +1,19 @@
 """Which positions of which epoch one rank takes at each step."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.runs import Ints, unroll
+from tarlake.runs import Ints, boundaries, ints, unroll
 
 _FIRST_CHUNK_EXAMPLES = 512  # chunks start small for a quick first batch, and then grow
 _GROWTH = 32
+_SORTED_LANES = 1 << 20  # of all steps of a chunk
 
 
 class Place(NamedTuple):
@@ -53,21 +56,27 @@ class Pace:
         epochs, step = divmod(steps - left - 1, self.steps(length))
         return Place(start.epoch + 1 + epochs, min((step + 1) * self.width, length))
 
-    def chunks(self, length: int, in_turns: bool, start: Place, steps: range, most: int) -> Iterator[Draws]:
+    def chunks(
+        self, length: int, lanes: int | None, start: Place, steps: range, most: int
+    ) -> Iterator[Draws]:
         """The draws of these steps, counted from `start`, in chunks of up to `most` examples or one step.
 
-        Ranks take a step's positions `in_turns`, or else each a contiguous slice of them.
+        Ranks share a step's positions by their `lanes`. Without lanes each takes a contiguous slice.
         """
+        if lanes and lanes % self.world_size:
+            most = min(most, _SORTED_LANES // min(lanes, self.width) * self.batch_size)
         examples = _FIRST_CHUNK_EXAMPLES
         while steps:
-            count = max(min(examples, most) // self.batch_size, 1)
-            chunk = steps[:count]
-            steps = steps[count:]
+            taken = max(min(examples, most) // self.batch_size, 1)
+            chunk = steps[:taken]
+            steps = steps[taken:]
             examples = min(examples * _GROWTH, most)
-            yield self._draws(length, in_turns, start, np.arange(chunk.start, chunk.stop, chunk.step))
+            yield self._draws(length, lanes, start, np.arange(chunk.start, chunk.stop, chunk.step))
 
-    def _draws(self, length: int, in_turns: bool, start: Place, steps: Ints) -> Draws:
-        rank, ranks = self.rank, self.world_size
+    def _draws(self, length: int, lanes: int | None, start: Place, steps: Ints) -> Draws:
+        rank = self.rank
+        ranks = self.world_size
+        in_turns = lanes is not None and lanes % ranks == 0
         later = steps - self.steps(length - start.position)
         wraps, step = np.divmod(later, self.steps(length))
         epochs = np.where(later < 0, start.epoch, start.epoch + 1 + wraps)
@@ -79,7 +88,26 @@ class Pace:
         else:
             each, extra = np.divmod(sizes, ranks)
             offsets, counts = rank * each + np.minimum(rank, extra), each + (rank < extra)
-        valid, counts = counts > 0, np.maximum(counts, 1)
+        valid = counts > 0
+        counts = np.maximum(counts, 1)
         owner, row = unroll(counts)
-        positions = (starts + offsets * valid)[owner] + row * (ranks if in_turns else 1)
+        places = (offsets * valid)[owner] + row * (ranks if in_turns else 1)
+        if lanes is not None and not in_turns:
+            places = _by_lane(starts, sizes, lanes, owner, places) * valid[owner]
+        positions = starts[owner] + places
         return Draws(epochs[owner], positions, valid[owner], counts)
+
+
+def _by_lane(starts: Ints, sizes: Ints, lanes: int, step: Ints, places: Ints) -> Ints:
+    """The position, counted from its step's start, at each of these places of a step that is sorted by lane.
+
+    Then a rank keeps to the same few lanes. A step's lanes are neighbours, and may be few, so they are sorted
+    by a multiple that spreads any neighbours evenly.
+    """
+    spread = next(number for number in count(-(-63 * lanes // 100)) if math.gcd(number, lanes) == 1)
+    width = min(lanes, int(sizes.max()))
+    firsts = np.argsort((starts[:, None] + np.arange(width)) % lanes * spread % lanes, axis=1)
+    ends = boundaries(((sizes[:, None] - firsts + lanes - 1) // lanes).ravel())
+    places = places + ends[step * width]
+    lane = ends.searchsorted(places, "right") - 1
+    return ints(firsts.ravel()[lane] + (places - ends[lane]) * lanes)

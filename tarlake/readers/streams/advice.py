@@ -9,14 +9,6 @@ from tarlake.sizes import format_size
 def advise(backend: Backend) -> None:
     snapshot = backend.view.snapshot
     cache = snapshot.cache
-    ranks = backend.pace.world_size
-    lanes = backend.order.lanes
-    if backend.order.shuffle and lanes % ranks:
-        warnings.warn(
-            f"{ranks} ranks do not divide lanes={lanes}, so each reads blocks that others read too. The "
-            f"batches are right, but in a new run lanes={-(-lanes // ranks) * ranks} would read less.",
-            stacklevel=3,
-        )
     if snapshot.is_local or backend.uses_cache:
         return
     if cache.size < backend.cache_needed:

@@ -93,7 +93,9 @@ class Epochs(ABC):
             log.warning("A stream has no batch in an epoch: %s.", reason)
             return
         most = self.chunk_examples(which.step)
-        chunks = partial(self.pace.chunks, self.length, self.shuffle, place, which, most)
+        chunks = partial(
+            self.pace.chunks, self.length, self.lanes if self.shuffle else None, place, which, most
+        )
         with closing(self.batches(chunks, counts)) as batches:
             for batch in batches:
                 for transform, counted in batch.counted:

@@ -41,8 +41,8 @@ class Scope:
         """About how many bytes of shards the records lie in, with the gaps that are not worth skipping."""
         snapshot = self.snapshot
         gaps = self.selection.starts[1:] - self.selection.stops[:-1]
-        small = gaps[gaps <= GAP_BYTES * snapshot.records // snapshot.size]
-        return (len(self.selection) + int(small.sum())) * snapshot.size // snapshot.records
+        small = int(gaps.sum(where=gaps <= GAP_BYTES * snapshot.records // snapshot.size))
+        return (len(self.selection) + small) * snapshot.size // snapshot.records
 
     @cached_property
     def spans(self) -> Spans:

@@ -25,13 +25,19 @@ class Selection:
     def _places(self) -> Ints:
         return boundaries(self.stops - self.starts)
 
+    @cached_property
+    def _length(self) -> int:
+        return (int(self.stops.sum()) - int(self.starts.sum())) % 2**64  # the sums may wrap
+
     def __len__(self) -> int:
-        return int(self._places[-1])
+        return self._length
 
     def at(self, places: Ints) -> Ints:
         """The records at these places."""
         if len(self.starts) == 1:
             return places + int(self.starts[0])
+        if len(self.starts) == len(self):
+            return self.starts[places]
         run = containing(self._places, places)
         return self.starts[run] + places - self._places[run]
 
@@ -39,13 +45,17 @@ class Selection:
         """How many selected records come before each of these: the place, for one that is selected."""
         if not len(self.starts):
             return np.zeros_like(records)
+        if len(self.starts) == len(self):
+            return ints(self.starts.searchsorted(records))
         run = np.maximum(containing(self.starts, records), 0)
         return self._places[run] + np.clip(records, self.starts[run], self.stops[run]) - self.starts[run]
 
     def within(self, start: int, stop: int) -> "Selection":
         """The selected records from `start` to `stop`."""
         runs = slice(self.stops.searchsorted(start, "right"), self.starts.searchsorted(stop))
-        return Selection.of_runs(np.maximum(self.starts[runs], start), np.minimum(self.stops[runs], stop))
+        if start >= stop:
+            return Selection.of_runs([], [])
+        return Selection(np.maximum(self.starts[runs], start), np.minimum(self.stops[runs], stop))
 
     def sliced(self, places: range) -> "Selection":
         """The records at these ascending places."""
@@ -53,17 +63,25 @@ class Selection:
             return Selection.of_runs([], [])
         if places.step > 1:
             records = self.at(np.arange(places.start, places.stop, places.step))
-            return Selection.of_runs(records, records + 1)
+            return Selection(records, records + 1)
         first, last = self.at(ints([places[0], places[-1]])).tolist()
         return self.within(first, last + 1)
 
     def where(self, keep: NDArray[np.bool_]) -> "Selection":
         """The records at the places where `keep` is true."""
-        edges = np.flatnonzero(np.diff(keep, prepend=False, append=False))
-        cuts = np.union1d(edges, self._places)
-        kept = keep[cuts[:-1]]
-        starts = self.at(cuts[:-1][kept])
-        return Selection.of_runs(starts, starts + np.diff(cuts)[kept])
+        goes_on = np.append(False, keep[:-1] & keep[1:])  # whether a place is in the run of the one before
+        goes_on[self._places[1:-1]] = False
+        firsts = np.flatnonzero(keep & ~goes_on)
+        lasts = np.flatnonzero(keep & ~np.append(goes_on[1:], False))
+        return Selection(self.at(firsts), self.at(lasts) + 1)
+
+    def flags(self, start: int, stop: int) -> NDArray[np.bool_]:
+        """Whether each of these records is selected."""
+        own = self.within(start, stop)
+        edges = np.zeros(stop - start + 1, np.int8)
+        edges[own.starts - start] = 1
+        edges[own.stops - start] = -1
+        return np.cumsum(edges[:-1], dtype=np.int8).view(bool)
 
     def records(self) -> Ints:
         run, place = unroll(self.stops - self.starts)

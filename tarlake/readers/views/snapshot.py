@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from tarlake.manifests import index
+from tarlake.manifests.index_columns import fetch_columns
 from tarlake.manifests.model import Manifest
 from tarlake.runs import Ints, boundaries
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.cache import Cache
-from tarlake.storage.store import REMOTE_REQUESTS, Store, protocol_of
+from tarlake.storage.store import Store, protocol_of
 from tarlake.workers import each
 
 Result = TypeVar("Result")
@@ -72,7 +72,12 @@ class Snapshot:
     ) -> list[Result]:
         """`use(shard, its index columns)` for each of the shards. Few indexes are in memory at once."""
 
-        def read(shard: int) -> Result:
-            return use(shard, index.read_columns(self.store, self.manifest.shards[shard].index, columns))
+        threads = max(self.store.threads // max(len(shards), 1), 1)  # for one index
 
-        return each(read, shards, 1 if self.store.is_local else REMOTE_REQUESTS)
+        def read(shard: int) -> Result:
+            return use(
+                shard,
+                fetch_columns(self.store, self.cache, self.manifest.shards[shard].index, columns, threads),
+            )
+
+        return each(read, shards, self.store.threads)

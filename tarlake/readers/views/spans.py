@@ -1,14 +1,14 @@
 """Where the sequences of a selection start and end, in records and in rows."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tarlake.manifests import index
-from tarlake.manifests.model import Shard
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.snapshot import Snapshot
-from tarlake.runs import Ints, boundaries, containing, ints
+from tarlake.runs import Ints, boundaries, ints
 
 
 class Spans(NamedTuple):
@@ -22,37 +22,45 @@ class Spans(NamedTuple):
 
 def find_spans(snapshot: Snapshot, selection: Selection) -> Spans:
     """Reads the index of a shard only where the manifest does not tell."""
-    shards, first_records = snapshot.manifest.shards, snapshot.first_records
-    selected = np.diff(selection.count_below(first_records)).tolist()
-    told = [count == shard.records and shard.sequences <= 2 for count, shard in zip(selected, shards)]
+    shards = snapshot.manifest.shards
+    first_records = snapshot.first_records
+    selected = np.diff(selection.count_below(first_records))
+    sequences = ints([shard.sequences for shard in shards])
+    is_told = (selected == np.diff(first_records)) & (sequences <= 2)
+    unknown = np.flatnonzero((selected > 0) & ~is_told).tolist()
+    found = snapshot.scan(unknown, [index.SEQUENCE, index.ROWS], partial(_from_index, snapshot, selection))
 
-    def from_index(number: int, columns: dict[str, Any]) -> Ints:
-        first = int(first_records[number])
-        own = selection.within(first, first + shards[number].records)
-        starts, stops = own.starts - first, own.stops - first
-        changes = np.flatnonzero(np.diff(index.numbers(columns[index.SEQUENCE]))) + 1
-        cuts = np.union1d(changes, np.append(starts, stops))
-        run = containing(starts, cuts[:-1])
-        inside = (run >= 0) & (cuts[:-1] < stops[run])
-        low, high = cuts[:-1][inside], cuts[1:][inside]
-        rows = boundaries(index.numbers(columns[index.ROWS]))
-        return np.stack([np.full(len(low), number), low, high, rows[low], rows[high]], axis=1)
+    # First as if every shard ended its last sequence.
+    counts = sequences * is_told
+    counts[unknown] = [len(spans.first_row) for spans in found]
+    places = boundaries(counts)
+    spans = Spans(*(np.empty(places[-1], np.int64) for _ in Spans._fields))
+    for number in reversed(unknown):
+        for array, own in zip(spans, found.pop()):
+            array[places[number] : places[number + 1]] = own
+    told = np.flatnonzero(is_told & (sequences > 0))
+    head_records = first_records[told] + ints([shards[number].head_records for number in told.tolist()])
+    head_rows = snapshot.first_rows[told] + ints([shards[number].head_rows for number in told.tolist()])
+    tails = head_records, first_records[told + 1], head_rows, snapshot.first_rows[told + 1]
+    heads = first_records[told], head_records, snapshot.first_rows[told], head_rows
+    for array, tail, head in zip(spans, tails, heads):
+        array[places[told + 1] - 1] = tail
+        array[places[told]] = head  # in place of the tail, where there is one sequence
 
-    unknown = [number for number, count in enumerate(selected) if count and not told[number]]
-    known = [piece for number, shard in enumerate(shards) if told[number] for piece in _pieces(number, shard)]
-    pieces = np.concatenate(
-        [ints(known).reshape(-1, 5), *snapshot.scan(unknown, [index.SEQUENCE, index.ROWS], from_index)]
-    )
-    shard, low, high, low_row, high_row = pieces[np.argsort(pieces[:, 0], kind="stable")].T
-    goes_on = np.array([entry.continues for entry in shards], bool)[shard] & (low == 0)
-    low, high = low + first_records[shard], high + first_records[shard]
-    goes_on &= low == np.append(-1, high)[:-1]
-    heads, tails = ~goes_on, ~np.append(goes_on, False)[1:]
-    rows = snapshot.first_rows[shard]
-    return Spans(low[heads], high[tails], (low_row + rows)[heads], (high_row + rows)[tails])
+    continuing = np.flatnonzero(np.array([shard.continues for shard in shards], bool) & (counts > 0))
+    at = places[continuing]
+    edges = first_records[continuing]
+    at = at[(at > 0) & (spans.first_record[at] == edges) & (spans.stop_record[at - 1] == edges)]
+    if not len(at):
+        return spans
+    return Spans(*(np.delete(array, gone) for array, gone in zip(spans, (at, at - 1, at, at - 1))))
 
 
-def _pieces(number: int, shard: Shard) -> list[tuple[int, int, int, int, int]]:
-    """The one or two sequences of a shard: its number, and their records and rows within it."""
-    head = (number, 0, shard.head_records, 0, shard.head_rows)
-    return [head, (number, shard.head_records, shard.records, shard.head_rows, shard.rows)][: shard.sequences]
+def _from_index(snapshot: Snapshot, selection: Selection, shard: int, columns: dict[str, Any]) -> Spans:
+    first, stop = snapshot.first_records[shard : shard + 2].tolist()
+    is_selected = selection.flags(first, stop)
+    goes_on = is_selected[:-1] & is_selected[1:] & (np.diff(index.numbers(columns[index.SEQUENCE])) == 0)
+    starts = np.flatnonzero(is_selected & ~np.append(False, goes_on))
+    stops = np.flatnonzero(is_selected & ~np.append(goes_on, False)) + 1
+    rows = boundaries(index.numbers(columns[index.ROWS])) + snapshot.first_rows[shard]
+    return Spans(starts + first, stops + first, rows[starts], rows[stops])

@@ -17,6 +17,7 @@ from tarlake.storage.store import Store
 from tarlake.workers import each
 
 RECORDS, ROWS = 0, 1  # the two ways to address a record
+_MOST_THREADS = 20  # they run beside those that fetch shards
 _OPEN_INDEX_BYTES = 20_000  # about what Arrow keeps of a footer
 
 
@@ -150,7 +151,8 @@ class Table:
             self._load(store, numbers[absent], unit)
 
     def _load(self, store: Store, numbers: Ints, unit: int) -> None:
-        snapshot, threads = self._snapshot, store.threads
+        snapshot = self._snapshot
+        threads = min(store.threads, _MOST_THREADS)
         bases = snapshot.first_records, snapshot.first_rows
         wanted = dict(grouped(containing(bases[unit], numbers)))
         new = [shard for shard in wanted if shard not in self._indexes]
