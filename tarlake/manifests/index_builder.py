@@ -93,6 +93,7 @@ class IndexBuilder:
     sequences: list[str | None] = field(default_factory=list)
     metadata: list[dict[str, MetaValue] | None] = field(default_factory=list)
     members: Members = field(default_factory=Members)
+    _columns: list[tuple[int, str, list[MetaValue]]] = field(default_factory=list)  # from which record on
 
     def add(self, key: str, metadata: dict[str, MetaValue]) -> None:
         """Add a record that has no rows and is a sequence of its own."""
@@ -102,15 +103,30 @@ class IndexBuilder:
         self.sequences.append(None)
         self.metadata.append(metadata or None)
 
+    def add_many(self, keys: list[str], rows: int, metadata: dict[str, list[MetaValue]]) -> None:
+        """Add records that have so many rows each and are sequences of their own."""
+        self._columns += [(len(self.keys), name, values) for name, values in metadata.items()]
+        self.keys += keys
+        self.rows += [rows] * len(keys)
+        self.continues += [False] * len(keys)
+        self.sequences += [None] * len(keys)
+        self.metadata += [None] * len(keys)
+
     def encode(self, path: str, schema: Schema) -> tuple[bytes, IndexFile]:
         return encode(path, [self.sealed()], schema)
 
     def sealed(self) -> "Group":
-        metadata = {"sequence": arrays.of_values(self.sequences)}
+        columns: dict[str, list[Any]] = {"sequence": self.sequences}
         rows = [row or {} for row in self.metadata] if any(self.metadata) else []
         for name in dict.fromkeys(chain.from_iterable(rows)):
-            metadata[name] = arrays.of_values(list(map(dict.get, rows, repeat(name))))
-        places, begins = self.members.columns(len(self.keys)), ~np.frombuffer(bytes(self.continues), bool)
+            columns[name] = list(map(dict.get, rows, repeat(name)))
+        for first, name, values in self._columns:
+            if name not in columns:
+                columns[name] = [None] * len(self.keys)
+            columns[name][first : first + len(values)] = values
+        metadata = {name: arrays.of_values(values) for name, values in columns.items()}
+        places = self.members.columns(len(self.keys))
+        begins = ~np.frombuffer(bytes(self.continues), bool)
         return Group(arrays.of_texts(self.keys), metadata, places, np.fromiter(self.rows, np.int64), begins)
 
 

@@ -11,10 +11,17 @@ _MAX_KEY_BYTES = 1024
 _MAX_EXTENSION = 100
 
 is_plain_key = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,149}").fullmatch
+_are_plain_lines = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9_-]{0,149}+\n)*+").fullmatch
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _EXTENSION = re.compile(r"[\w+=@#-]+(\.[\w+=@#-]+)*")
 _PICKLES = {"pkl", "pickle", "pyd", "pth", "pt"}
 _DECOMPRESSED_BY_SOME = {"bz2", "xz", "zst", "lz4"}
+
+
+def are_plain_keys(keys: list[str]) -> bool:
+    """`is_plain_key` of them all, in one match."""
+    lines = "\n".join(keys) + "\n"
+    return lines.count("\n") == len(keys) and _are_plain_lines(lines) is not None
 
 
 def check_key(key: object, longest_extension: int) -> None:

@@ -17,10 +17,11 @@ from tarlake.shards.checksums import file_hash
 from tarlake.sizes import parse_size
 from tarlake.writers.inputs.sources import Location, Locations, Source, expand
 from tarlake.writers.ledger import REPEAT, Ledger, Mark, terms_of
+from tarlake.writers.packing.packer import GROUPED
 from tarlake.writers.parts.assembly import Assembly
 from tarlake.writers.parts.journal import Journal
 from tarlake.writers.parts.keys import PartKeys
-from tarlake.writers.parts.part import Part, Recipe, grouped
+from tarlake.writers.parts.part import Part, Recipe, runs_of
 from tarlake.writers.parts.publication import Publication
 from tarlake.writers.provenance import provenance
 from tarlake.writers.transaction import Transaction, destination, nothing_written
@@ -45,6 +46,7 @@ class Settings(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
     progress: Progress | None
     repeat: bool
+    grouped: bool | None  # as for `Writer`. None leaves it to the converter
 
 
 class Conversion:
@@ -68,6 +70,7 @@ class Conversion:
         storage_options: Mapping[str, Any] | None = None,
         progress: Progress | None = None,
         repeat: bool = False,
+        grouped: bool | None = None,
     ) -> None:
         self.shard_size = parse_size("shard_size", shard_size)
         self.workers = parallel.worker_count(workers)
@@ -76,6 +79,7 @@ class Conversion:
         self.store = self._place.store
         self.base = self._place.base
         self._repeat = repeat
+        self.grouped = grouped
         self._ledger = Ledger(self.store)
         self.sources: list[Source] = []
         self.passed_over: list[Source] = []
@@ -118,6 +122,7 @@ class Conversion:
         timed: Iterable[str] = (),
         stats: Iterable[str] = (),
         assets: Callable[[list[Any]], Mapping[str, bytes]] = lambda results: {},
+        grouped: bool = False,
         serial: bool = False,
         continue_sequence: bool = False,
         users_parts: list[tuple[Any, Mark]] | None = None,
@@ -134,6 +139,7 @@ class Conversion:
             timed: As for `Writer`.
             stats: As for `Writer`.
             assets: Called last, with what `convert` returned for each unit. It gives the version's assets.
+            grouped: As for `Writer`, unless the settings say otherwise.
             serial: Convert in this process, each unit before the next is taken, so `convert` may keep state.
             continue_sequence: As for `Writer`.
             users_parts: For `tarlake.write`, its parts, which stand for sources. Their keys are checked,
@@ -151,10 +157,12 @@ class Conversion:
         schema = self.base.schema if self.base else Schema()
         names = frozenset(field_names(timed)), frozenset(measured_fields(stats, self.base))
         tag = self._tag() if users_parts is None and self.mode == "append" else ""
+        if self.grouped is not None:
+            grouped = self.grouped
         # A serial write's units depend on those before them, so no later run may keep its parts.
-        basis = [RELEASE, origin, self.shard_size, tag, schema, *map(sorted, names)]
+        basis = [RELEASE, origin, self.shard_size, grouped, tag, schema, *map(sorted, names)]
         plan = secrets.token_hex(16) if serial else file_hash(msgspec.json.encode([basis, self._stamps()]))
-        runs: Iterable[Iterable[Unit]] = [units] if serial else grouped(units, self.shard_size)
+        runs: Iterable[Iterable[Unit]] = [units] if serial else runs_of(units, self.shard_size)
         parts = (
             Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
             for number, run in enumerate(runs)
@@ -167,12 +175,14 @@ class Conversion:
         journal = Journal(self.store, change.id, is_current)
         with Publication(transaction, journal, assembly, self.advance) as write:
             transaction.add_sources(self._ledger, marks, terms, self._repeat)
-            recipe = Recipe(self.store, change.id, self.shard_size, schema, *names, tag, convert)
+            recipe = Recipe(self.store, change.id, self.shard_size, schema, *names, tag, convert, grouped)
             write.write(recipe, parts, *((1, None) if serial else (self.workers, self.ray)))
             self.skipped[_ALREADY_WRITTEN] += assembly.passed_over
             change.skipped.update(self.skipped)
             if not change.shards and not assembly.passed_over:
                 raise nothing_written(self.store, change.skipped)
+            if grouped and change.shards:
+                change.requires.add(GROUPED)
             if self._repeat and keys and self.base:  # or the commit would pass over the same records
                 keys.check(self.base.shards)
             for name, data in assets(assembly.results).items():

@@ -42,6 +42,7 @@ def write(
     storage_options: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
     repeat: bool = False,
+    grouped: bool = False,
 ) -> int:
     """Convert parts side by side, commit all their records in the parts' order, and give the new version.
 
@@ -50,7 +51,7 @@ def write(
     Args:
         parts: Small picklable values, such as paths. Each gives shards of its own.
         convert: `convert(part)` yields records, each a tuple of the arguments of `Writer.write`. Or
-            `convert(part, writer)` calls `writer.write` and `writer.skip`. It may be called again for a part.
+            `convert(part, writer)` calls its `write`, `write_batch` and `skip`. It may be called again.
         workers: How many local processes to use. By default, one for each core.
         ray: The address of a Ray cluster to use instead, or "auto".
         assets: Files to store with the version, by name.
@@ -62,7 +63,7 @@ def write(
         raise InputError(f"parts is {parts!r:.80}. Pass a list of them, such as one path for each file.")
     if not callable(convert):
         raise InputError(f"convert is {convert!r:.80}. Pass a function that yields the records of a part.")
-    job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress, repeat)
+    job = Conversion(url, mode, shard_size, workers, ray, storage_options, progress, repeat, grouped)
     given = list(parts)
     started = time.time()
     function = fingerprints.fingerprint([convert, assets]) if resume else secrets.token_hex(16)

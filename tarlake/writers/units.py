@@ -1,9 +1,10 @@
 """What a converter is made of: a list of units, and a function that turns one unit into records."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from tarlake.writers.packing.batches import batch_of
 from tarlake.writers.packing.packer import Packer
 
 
@@ -42,6 +43,12 @@ class Output:
     ) -> None:
         """As `Writer.write`. The key comes from the record's place in the source. An append adds a tag."""
         self.packer.write(key + self.tag if self.tag else key, fields, meta, sequence)
+
+    def write_batch(
+        self, keys: Iterable[str], fields: Mapping[str, Any], meta: Mapping[str, Any] | None = None
+    ) -> None:
+        """As `Writer.write_batch`."""
+        self.packer.write_batch(batch_of(keys, fields, meta, self.tag))
 
     def skip(self, reason: str, count: int = 1) -> None:
         self.packer.skip(reason, count)

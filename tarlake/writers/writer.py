@@ -19,6 +19,7 @@ from tarlake.manifests.schema import Schema
 from tarlake.shards.names import plain_text
 from tarlake.sizes import parse_size
 from tarlake.storage.store import Store
+from tarlake.writers.packing.batches import batch_of
 from tarlake.writers.packing.packer import Packer
 from tarlake.writers.packing.records import Intake
 from tarlake.writers.transaction import Transaction, destination, nothing_written
@@ -49,6 +50,7 @@ class Writer:
         continue_sequence: Whether an append's first sequence goes on from the dataset's last.
         provenance: JSON values that say where the records came from. `tarlake info` shows them.
         storage_options: Passed to fsspec, such as `endpoint_url`, `key` and `secret` for S3.
+        grouped: Whether many records share a tar member, so that a small one takes only its own bytes.
 
     Attributes:
         version: The version that was committed, or None before that.
@@ -65,6 +67,7 @@ class Writer:
         continue_sequence: bool = False,
         provenance: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        grouped: bool = False,
     ) -> None:
         size = parse_size("shard_size", shard_size)
         try:
@@ -86,7 +89,7 @@ class Writer:
         self._lock = threading.RLock()
         self._transaction = Transaction(place, origin)
         self._transaction.change.continues = continues
-        self._packer = Packer(self._store, self._transaction.change, size, intake)
+        self._packer = Packer(self._store, self._transaction.change, size, intake, grouped)
         self._ended: str | None = None
         self._forgotten = weakref.finalize(self, _give_up, self._packer, self._transaction, self._store)
         _writers.add(self)
@@ -114,6 +117,25 @@ class Writer:
             self._check_open()
             try:
                 self._packer.write(key, fields, meta, sequence)
+            except BaseException:
+                if self._packer.is_broken:
+                    self._discard(_FAILED)
+                raise
+
+    def write_batch(
+        self, keys: Iterable[str], fields: Mapping[str, Any], meta: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a record for each key, as `write` would. If one of them is refused, none is added.
+
+        Args:
+            keys: Their names.
+            fields: By name and codec suffix, an array or a list with one entry for each key.
+            meta: By name, an array or a list with one value for each key.
+        """
+        with self._lock:
+            self._check_open()
+            try:
+                self._packer.write_batch(batch_of(keys, fields, meta))
             except BaseException:
                 if self._packer.is_broken:
                     self._discard(_FAILED)

@@ -59,6 +59,7 @@ def test_columns_that_appear_vanish_or_widen_between_row_groups_are_whole(
 ):
     monkeypatch.setattr("tarlake.writers.packing.shard._PLAIN_GROUPS", plain_groups)
     monkeypatch.setattr("tarlake.writers.packing.shard.GROUP_RECORDS", 3)
+    monkeypatch.setattr("tarlake.writers.packing.samples.GROUP_RECORDS", 3)
     metadata = [{"v": 1, "early": "é"}] * 4 + [None] * 3 + [{"v": 0.5, "late": True}] * 3
     with Writer(tmp_path) as writer:
         for number, meta in enumerate(metadata):

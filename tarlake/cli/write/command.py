@@ -3,12 +3,23 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
+
+import typer
 
 from tarlake.cli import options
 from tarlake.cli.commits import committing, report
 
 Converter: TypeAlias = Callable[..., int]  # takes `writers.conversion.Settings`, and gives the new version
+
+_Grouped = Annotated[
+    bool | None,
+    typer.Option(
+        "--grouped/--no-grouped",
+        help="Let small records share tar members. Default: the converter's choice.",
+        show_default=False,
+    ),
+]
 
 
 def writing(own: Callable[..., Converter]) -> Callable[..., None]:
@@ -35,6 +46,7 @@ def _convert(
     ray: options.Ray = None,
     storage_option: options.StorageOptions = None,
     repeat: options.Repeat = False,
+    grouped: _Grouped = None,
 ) -> None:
     """Run a converter under a progress bar, and say what it committed."""
     from tarlake.manifests import versions
@@ -52,5 +64,6 @@ def _convert(
             storage_options=store.options,
             progress=show,
             repeat=repeat,
+            grouped=grouped,
         )
     report("Wrote {} to", store, versions.load(store, version), is_new=version > before)

@@ -60,7 +60,7 @@ class Table:
             self._lists[index.CHECKSUMS + name] = _Growing(np.uint64)
             if codecs.BY_NAME[field.codec].has_frames:
                 self._lists[index.FRAMES + name] = _Growing(np.int64)
-            elif not field.timed and (field.shape or ())[:1] == (None,):
+            elif not field.timed and None in (field.shape or ()):
                 self._lists[index.SHAPE + name] = _Growing(np.int64)
         for name, column in metadata.items():
             if column.is_text:

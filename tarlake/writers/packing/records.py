@@ -1,6 +1,7 @@
 """Checks and encodes the arguments of `Writer.write`, and learns the schema from them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -116,6 +117,24 @@ class Intake:
         continues = belongs is not None and belongs is self.sequence
         self.sequence = belongs
         return Record(key, slots, payloads, total, rows or 0, metadata, belongs, continues)
+
+    @contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """If a record is refused inside, those accepted before it leave no trace either."""
+        schema = self.schema
+        sequence = self.sequence
+        first_sequence = self.first_sequence
+        huge_columns = self.metadata.huge_columns.copy()
+        try:
+            yield
+        except BaseException:
+            self.schema = schema
+            self.sequence = sequence
+            self.first_sequence = first_sequence
+            self._layouts = {}
+            self.metadata = Metadata()
+            self.metadata.huge_columns = huge_columns
+            raise
 
     def _empty(self, slot: Slot) -> Encoded | None:
         """What `[]` stands for in this field, once other records have told."""

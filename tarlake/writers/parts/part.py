@@ -25,7 +25,7 @@ class Part(NamedTuple):
     units: Iterable[Unit]
 
 
-def grouped(units: Iterable[Unit], shard_size: int) -> Iterator[Iterator[Unit]]:
+def runs_of(units: Iterable[Unit], shard_size: int) -> Iterator[Iterator[Unit]]:
     """Runs of units that fit one shard. A unit is taken only after the one before it has been used."""
     number = size = carried = 0
 
@@ -52,12 +52,14 @@ class Recipe:
     measured: frozenset[str]
     tag: str  # ends every key
     convert: Convert[Any]
+    grouped: bool
     threads: int = 1
 
     def __call__(self, part: Part, advance: Callable[[int], None] = lambda work: None) -> journal.Finished:
         # Each try has names of its own, since one that was given up for dead may still be writing.
         change = Change(f"{self.write_id}-{part.number:06d}-{secrets.token_hex(2)}")
-        packer = Packer(self.store, change, self.shard_size, Intake(self.base, self.timed, self.measured))
+        intake = Intake(self.base, self.timed, self.measured)
+        packer = Packer(self.store, change, self.shard_size, intake, self.grouped)
         output = Output(self.threads, packer, self.tag, advance)
         results = []
         work = 0
