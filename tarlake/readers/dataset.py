@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, MissingKeyError, OutOfRangeError, listing, whole_number
+from tarlake.labels import relabelled
 from tarlake.manifests import statistics, versions
 from tarlake.manifests.schema import Schema
 from tarlake.readers.batches import collate
 from tarlake.readers.batches.stages import Pipeline
+from tarlake.readers.batches.summary import Summary
 from tarlake.readers.fetch import reader
 from tarlake.readers.notebook import notebook
 from tarlake.readers.order.order import DEFAULT_LANES, MOST_LANES, block_examples
@@ -55,7 +57,7 @@ def open(
 
 
 class Dataset:
-    """A sequence of examples: records, or windows of them. Each method that narrows it gives a new one.
+    """A sequence of examples: records, windows or sequences. Each method that narrows it gives a new one.
 
     `data[i]` and `data[key]` are dicts of NumPy arrays and Python values, with the record's `__key__`.
     """
@@ -68,7 +70,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         view = self._view
-        return f"<Dataset of {len(self):,} {view.kind.noun}s with {listing(view.names)}: {view.snapshot}>"
+        names = listing(map(view.label, view.names))
+        return f"<Dataset of {len(self):,} {view.kind.noun}s with {names}: {view.snapshot}>"
 
     def _repr_html_(self) -> str:
         return str(notebook(self._view))
@@ -107,14 +110,13 @@ class Dataset:
     @property
     def schema(self) -> Schema:
         """Each selected field by name, with its dtype and shape in an example, and `.metadata`."""
-        return self._view.schema
+        return self._view.labelled_schema
 
     @property
     def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """The version's statistics by field, such as `stats["action"]["mean"]`. No view changes them."""
-        return {
-            name: statistics.as_arrays(stored) for name, stored in self._view.snapshot.manifest.stats.items()
-        }
+        """The version's statistics by field, such as `stats["action"]["mean"]`. Views keep their values."""
+        stats = relabelled(self._view.snapshot.manifest.stats, self._view.labels)
+        return {name: Summary(statistics.as_arrays(stored)) for name, stored in stats.items()}
 
     @property
     def assets(self) -> list[str]:
@@ -154,6 +156,39 @@ class Dataset:
         flat: Any = tuple(name for one in names for name in (one if isinstance(one, list | tuple) else [one]))
         return Dataset(self._view.then(View.select, flat))
 
+    def rename(self, names: Mapping[str, str]) -> "Dataset":
+        """With new names for some selected fields, their statistics, `_length` and `_is_pad`.
+
+        A selected metadata column may be renamed too, but `where`, `split` and `index` keep its stored name.
+        """
+        if not isinstance(names, Mapping):
+            raise InputError(f"`rename` takes a dict from old names to new ones, not {names!r:.80}.")
+        return Dataset(self._view.then(View.rename, dict(names)))
+
+    def split(
+        self, shares: Sequence[float], seed: int = 0, by: str | None = None, rows: int | None = None
+    ) -> tuple["Dataset", ...]:
+        """Disjoint parts, as for training and validation. No later write moves anything between them.
+
+        Each sequence, or each record where there are none, goes to a part by a hash of its name. So the
+        parts' sizes are only near their shares. A split with an empty part is refused.
+
+        Args:
+            shares: One for each part, in any unit.
+            seed: Another gives other parts.
+            by: A metadata column to hash instead, so that records with one value stay together.
+            rows: Deal out stretches of this many rows of each sequence. A part's examples are then its runs
+                of rows, as of `sequences`, and its windows lie inside those.
+        """
+        return tuple(map(Dataset, self._view.parts(shares, seed, by, rows)))
+
+    def sequences(self) -> "Dataset":
+        """Examples that are whole sequences. A batch pads their timed fields, and has `<field>_length`.
+
+        Untimed fields come from a sequence's first record.
+        """
+        return Dataset(self._view.then(View.sequences))
+
     def partition(self, index: int, count: int) -> "Dataset":
         """One of `count` contiguous, disjoint parts, the last of which takes the remainder.
 
@@ -164,16 +199,22 @@ class Dataset:
         return Dataset(self._view.then(View.partition, index, count))
 
     def windows(
-        self, n: int | Mapping[str, int], stride: int = 1, step: int = 1, pad: bool = False
+        self,
+        n: int | Sequence[int] | Mapping[str, int | Sequence[int]],
+        stride: int = 1,
+        step: int = 1,
+        pad: bool = False,
     ) -> "Dataset":
         """Examples of `n` rows of the timed fields, across a sequence's records and never across sequences.
 
         Args:
-            n: The rows of every timed field, or a dict of the rows of some. The others then give their first
-                row alone, with no time axis. Untimed fields come whole, from the window's first record.
+            n: A count of rows from the example's own, or a list or range of offsets from it, such as
+                `[-1, 0]`. A dict gives these for some timed fields. The others then give the own row alone,
+                with no time axis. Untimed fields come whole, from that row's record.
             stride: The rows from one window's start to the next one's.
-            step: The rows from one of a window's rows to its next.
-            pad: Whether windows start up to the last row. They then repeat it, and add `<field>_is_pad`.
+            step: The rows from one of a window's rows to its next, where `n` is a count.
+            pad: Whether every row has a window. Rows past a sequence's ends are then the nearest in it, and
+                true in `<field>_is_pad`.
         """
         return Dataset(self._view.then(View.windows, n, stride, step, pad))
 
@@ -229,7 +270,7 @@ class Dataset:
         lanes = whole_number("lanes", lanes, 1, MOST_LANES)
         batch_size = whole_number("batch_size", batch_size, 1, 2**31)
         epochs = Examples(
-            pipeline=Pipeline(reader.layout_of(self._view), format == "torch"),
+            pipeline=Pipeline.of(reader.layout_of(self._view), format == "torch", self._view.renames),
             pace=Pace(batch_size, *ranks.find(needs_rank=False), bool(drop_last)),
             length=len(kind),
             seed=whole_number("seed", seed, 0, 2**64 - 1),
@@ -259,6 +300,8 @@ class Dataset:
         if not len(indices):
             return []
         examples = collate.split(reader.read(self._view, indices), reader.layout_of(self._view))
+        if renames := self._view.renames:
+            examples = [relabelled(example, renames) for example in examples]
         if len(examples) == 1:
             return examples
         # Copies, so that keeping one example does not keep its neighbours.
@@ -295,7 +338,7 @@ class Dataset:
         view = self._view
         if not view.kind.is_record:
             raise InputError(
-                f"A {view.kind.noun} has a number and no key. Look {key!r} up before you call `windows`."
+                f"A {view.kind.noun} has a number and no key. Look {key!r} up among the records."
             )
         records = keys.candidates(view.snapshot, key)
         records = records[view.selection.count_below(records + 1) > view.selection.count_below(records)]

@@ -34,4 +34,4 @@ def notebook(view: View) -> Html:
     heading = tag("p", tag("b", f"Dataset of {len(view):,} {unit}"), f": {view.snapshot}")
     # These classes keep MathJax from setting a name between dollar signs as a formula.
     untouched = "tex2jax_ignore mathjax_ignore"
-    return tag("div", heading, schema_table(view.schema, style="text-align:left"), class_=untouched)
+    return tag("div", heading, schema_table(view.labelled_schema, style="text-align:left"), class_=untouched)

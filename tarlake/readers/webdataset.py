@@ -22,6 +22,8 @@ def pipeline(view: View, shardshuffle: int, resampled: bool, seed: int | None) -
             "webdataset reads whole records, not windows or parts of a sequence. Call `to_webdataset` "
             "before `windows` and `partition`."
         )
+    if view.renames:
+        raise InputError("webdataset gives the names in the tars. Call `to_webdataset` before `rename`.")
     if view.metadata:
         raise InputError(
             f"The metadata {listing(view.metadata)} is not in the tars, so webdataset cannot give it. "

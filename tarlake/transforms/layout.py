@@ -1,11 +1,12 @@
 """What is known of a batch at one point of a pipeline, before any is read."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tarlake.labels import relabelled
 from tarlake.manifests.schema import Schema
 
 
@@ -22,6 +23,7 @@ class Form(NamedTuple):
     joined: tuple[str, ...] = ()  # the fields that it was made of
     normalized: str = ""  # by which method, or "given" if not by the dataset's own statistics
     widened: bool = False  # zeros were added to its last axis
+    offsets: Sequence[int] = ()  # of its rows from the example's own, if its first axis is known to be time
 
 
 Forms: TypeAlias = Mapping[str, Form]
@@ -44,6 +46,11 @@ class Origin:
     url: str = ""
     forms: Forms = field(default_factory=dict)  # of the batches that it will get
     certain: bool = True  # whether those are all, and true
+    renames: Mapping[str, str] = field(default_factory=dict)  # from stored names, which assets may use
+
+    def renamed(self, renames: Mapping[str, str]) -> "Origin":
+        schema = Schema(relabelled(self.schema, renames), relabelled(self.schema.metadata, renames))
+        return replace(self, schema=schema, stats=relabelled(self.stats, renames), renames=renames)
 
 
 def forms_of(arrays: Mapping[str, Any]) -> dict[str, Form]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing
+from tarlake.labels import relabelled
 from tarlake.manifests.quantiles import MOST_DIMENSIONS
 from tarlake.manifests.schema import LENGTH, format_shape
 from tarlake.tensors import is_tensor
@@ -190,7 +191,7 @@ def _from_asset(name: str, origin: Origin) -> Stats:
     if name not in origin.assets:
         raise InputError(f"There is no asset {name!r}, only {listing(origin.assets)}. Pass other `stats`.")
     try:
-        return dict(json.loads(origin.assets[name]()))
+        return relabelled(dict(json.loads(origin.assets[name]())), origin.renames)
     except (TypeError, ValueError):
         raise InputError(f"The asset {name!r} is not JSON statistics by field. Pass other `stats`.") from None
 

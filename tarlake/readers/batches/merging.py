@@ -145,6 +145,8 @@ def _describe(source: int, name: str, column: Any, declared: Form, batch: Batch)
 def _common(name: str, old: Form, new: Form, sources: tuple[int, int]) -> Form:
     either: list[Any] = [a or b for a, b in zip(old[2:], new[2:])]
     flags = Form(None, None, *either)
+    if old.offsets != new.offsets:
+        flags = flags._replace(offsets=())
     if old.dtype is None and new.dtype is None:
         return flags
     if old.dtype is not None and new.dtype is not None and old.shape is not None and new.shape is not None:

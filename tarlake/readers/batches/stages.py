@@ -11,6 +11,7 @@ import numpy as np
 
 from tarlake.errors import InputError
 from tarlake.hashing import hash_words
+from tarlake.labels import relabelled
 from tarlake.manifests.schema import LENGTH
 from tarlake.readers.batches import collate
 from tarlake.readers.batches.batch import Batch
@@ -92,11 +93,17 @@ class Pipeline:
     gives_tensors: bool  # or NumPy arrays
     stages: tuple[Stage, ...] = ()
     names: tuple[str, ...] = ()  # of the stages that can draw random numbers
+    renames: Mapping[str, str] = field(default_factory=dict)  # of what enters it
     # By stage, the fields that it has given in varying lengths. They keep their `_length` where those agree.
     _varying: dict[int, frozenset[str]] = field(default_factory=dict, init=False, compare=False)
 
+    @classmethod
+    def of(cls, stored: Layout, gives_tensors: bool, renames: Mapping[str, str]) -> "Pipeline":
+        return cls(Layout(relabelled(stored.forms, renames)), gives_tensors, renames=renames)
+
     def mapping(self, function: Any, origin: Origin, sample: Sample | None) -> "Pipeline":
         if isinstance(function, Transform):
+            origin = origin.renamed(self.renames)
             transform = function.bind(replace(origin, forms=self.layout.forms, certain=self.layout.certain))
             name = type(transform).__name__
             stage = _Vectorised(transform, self._salt(name), self.layout)
@@ -122,6 +129,9 @@ class Pipeline:
 
     def run(self, batch: Batch, survey: Sample | None) -> Batch:
         """`survey` has examples from all over, for a batch too small to show whose lengths vary."""
+        if self.renames:
+            batch.values = relabelled(batch.values, self.renames)
+            batch.absent = relabelled(batch.absent, self.renames)
         if batch.valid is not None:
             batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
         for at, stage in enumerate(self.stages):

@@ -80,8 +80,8 @@ class Chunk:
         arrays: dict[str, NDArray[Any]] = {}
         if self.view.schema[name].padded:
             arrays[name + LENGTH] = self.lengths(name)
-        if rows := self.view.kind.padded_rows(name):
-            arrays[name + IS_PAD] = np.arange(0, rows.stop, rows.step) >= self.rows_left(name)[:, None]
+        if self.view.kind.padded_rows(name):
+            arrays[name + IS_PAD] = self.view.kind.outside(name, self.located) | ~self.present(name)[:, None]
         return arrays
 
     def place(self, name: str) -> Placement:

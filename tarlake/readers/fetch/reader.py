@@ -51,6 +51,8 @@ def layout_of(view: View) -> Layout:
             form = form._replace(dtype=npy.parse_dtype(entry.dtype or ""), shape=entry.shape)
         elif entry.shape is not None:
             form = form._replace(ragged=True)
+        if entry.timed:
+            form = form._replace(offsets=view.kind.offsets(name))
         forms[name] = form
         if rows := view.kind.padded_rows(name):
             forms[name + IS_PAD] = Form(np.dtype(bool), (len(rows),))

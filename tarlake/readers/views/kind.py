@@ -1,7 +1,7 @@
 """A kind of example, such as a record or a window: how many there are, and which rows each one has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,8 @@ from tarlake.readers.views.table import Table
 from tarlake.runs import Ints, unroll
 from tarlake.storage.store import Store
 
+_EVERY_ROW = range(2**62)
+
 
 class Located(NamedTuple):
     """Examples, found in a table that loads from `store`. `slots` are those of their first records."""
@@ -21,7 +23,7 @@ class Located(NamedTuple):
     table: Table
     store: Store
     slots: Ints
-    starts: Ints  # each example's first row
+    starts: Ints  # each example's own row, which is its first unless it has offsets
     ends: Ints  # the row that it cannot reach: the end of its record, or of its sequence
 
 
@@ -114,9 +116,17 @@ class Kind(ABC):
         """What the examples and their numbers depend on, besides the scope. Saved states hold its hash."""
         return []
 
-    def padded_rows(self, name: str) -> range | None:
-        """Where a field's rows may lie past `Located.ends`: their distances from an example's first."""
+    def offsets(self, name: str) -> Sequence[int]:
+        """How far each row of a timed field lies from the example's own. Empty where it has no time axis."""
+        return _EVERY_ROW
+
+    def padded_rows(self, name: str) -> Sequence[int] | None:
+        """A field's `offsets`, if its rows may lie outside the sequence."""
         return None
+
+    def outside(self, name: str, located: Located) -> NDArray[np.bool_]:
+        """For each example, which of the field's `padded_rows` do."""
+        return np.zeros((len(located.slots), 0), bool)
 
     def runs(self, name: str, low: int, high: int) -> tuple[Ints, Ints] | None:
         """The runs of a field's rows that examples `low` to `high` read, if those are too many to list."""

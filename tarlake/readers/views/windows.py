@@ -1,32 +1,36 @@
 """Examples that are windows of rows. They are numbered by sequence and then by start, without a list."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError, listing, whole_number
+from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import Field
 from tarlake.readers.views.kind import Excerpts, Kind, Located, Wanted
 from tarlake.readers.views.scope import GAP_BYTES, Scope, share
+from tarlake.readers.views.stretches import Stretches
 from tarlake.readers.views.table import Table
-from tarlake.runs import Ints, boundaries, containing, ints, unroll
+from tarlake.runs import Ints, boundaries, containing, ints
 from tarlake.storage.store import Store
 
 log = logging.getLogger("tarlake")
 
+Rows: TypeAlias = int | Sequence[int]  # a count of rows, or their offsets from the example's own
+
+_FURTHEST = 2**31
 _BLOCK_REACHES = 4  # windows overlap the next block, so a block is at least this many windows long
 
 
 @dataclass(frozen=True, eq=False)
 class Windows(Kind):
-    """`rows` names the fields that get a time axis. Other timed fields give the first row alone."""
+    """`rows` has the offsets of the fields with a time axis. Other timed fields give the own row alone."""
 
-    rows: Mapping[str, int]
+    rows: Mapping[str, Sequence[int]]
     stride: int
     step: int
     pad: bool
@@ -35,23 +39,12 @@ class Windows(Kind):
     noun = "window"
 
     @classmethod
-    def of(cls, scope: Scope, n: int | Mapping[str, int], stride: int, step: int, pad: bool) -> Kind:
+    def of(cls, scope: Scope, rows: Mapping[str, Rows], stride: int, step: int, pad: bool) -> Kind:
         """From the arguments of `Dataset.windows`."""
-        snapshot = scope.snapshot
-        timed = [name for name, field in snapshot.manifest.fields.items() if field.timed]
-        if not timed:
-            raise InputError(
-                f"Cannot take windows of {snapshot}: it has no timed field. Write it with `timed=[...]`."
-            )
-        rows = dict(n) if isinstance(n, Mapping) else dict.fromkeys(timed, n)
-        if not rows or not rows.keys() <= set(timed):
-            raise InputError(
-                f"Cannot take windows of {listing(rows)}. The timed fields are {listing(timed)}."
-            )
-        rows = {name: whole_number("A window's length", count, 1, 2**31) for name, count in rows.items()}
         stride = whole_number("stride", stride, 1, 2**62)
         step = whole_number("step", step, 1, 2**31)
-        return cls(scope, rows, stride, step, bool(pad)).within(scope)
+        offsets = {name: _offsets(given, step) for name, given in rows.items()}
+        return cls(scope, offsets, stride, step, bool(pad)).within(scope)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -63,7 +56,14 @@ class Windows(Kind):
         counts = np.diff(windows._firsts)
         if len(counts) and not len(windows):
             longest = (scope.spans.stop_row - scope.spans.first_row).max()
-            what, remedy = ("this part", ", fewer parts") if scope.rows else ("the longest sequence", "")
+            what = "the longest sequence"
+            remedy = ""
+            if isinstance(scope, Stretches):
+                what = "the longest stretch"
+                remedy = ", split with more `rows`"
+            elif scope.rows:
+                what = "this part"
+                remedy = ", fewer parts"
             raise InputError(
                 f"A window covers {self._extent:,} rows, but {what} has only {longest:,} in "
                 f"{scope.snapshot}. Ask for shorter windows{remedy}, or pass pad=True."
@@ -85,7 +85,7 @@ class Windows(Kind):
         return self.sliced(share(range(len(self)), index, count, "windows"))
 
     def time_axis(self, name: str, stored: int | None) -> tuple[int | None, ...]:
-        return (self.rows[name],) if name in self.rows else ()
+        return (len(self.rows[name]),) if name in self.rows else ()
 
     def example_bytes(self, fields: Iterable[Field]) -> int:
         snapshot = self.scope.snapshot
@@ -103,38 +103,86 @@ class Windows(Kind):
     @property
     def identity(self) -> list[int]:
         numbers = self._numbers
-        return [self._extent, self.stride, self.step, self.pad, numbers.start, numbers.step, len(numbers)]
+        identity = [self._extent, self.stride, self.step, self.pad, numbers.start, numbers.step, len(numbers)]
+        if self._before:
+            identity.append(self._before)
+        return identity
 
-    def padded_rows(self, name: str) -> range | None:
-        return range(0, self._reach(name), self.step) if self.pad and name in self.rows else None
+    def offsets(self, name: str) -> Sequence[int]:
+        return self.rows.get(name, ())
+
+    def padded_rows(self, name: str) -> Sequence[int] | None:
+        return self.rows.get(name) if self.pad else None
+
+    def outside(self, name: str, located: Located) -> NDArray[np.bool_]:
+        offsets = _as_array(self.rows[name])
+        outside = offsets >= (located.ends - located.starts)[:, None]
+        if self._before:
+            outside |= offsets < (self._beginnings(located) - located.starts)[:, None]
+        return outside
 
     def locate(self, table: Table, store: Store, indices: Ints) -> Located:
         numbers = self._numbers.start + indices * self._numbers.step
         span = containing(self._firsts, numbers)
-        starts = self.scope.spans.first_row[span] + (numbers - self._firsts[span]) * self.stride
+        starts = self._first_starts[span] + (numbers - self._firsts[span]) * self.stride
         return Located(table, store, table.of_rows(store, starts), starts, self.scope.spans.stop_row[span])
 
     def wanted(self, name: str, located: Located, free_rows: int) -> Wanted:
-        table, store, _, starts, ends = located
-        count = self.rows.get(name, 1)
-        if count > 1 and self.step > max(free_rows, 1):
-            window, place = unroll(np.full(len(starts), count))
-            rows = np.minimum(starts[window] + place * self.step, ends[window] - 1)
-            return Wanted(
-                Excerpts.of_runs(table, store, rows, rows + 1)._replace(example=window, row=place), count
-            )
+        table, store, _, starts, _ = located
+        if name not in self.rows:
+            return Wanted(Excerpts.of_runs(table, store, starts, starts + 1), 1, lambda rows, own: rows[:, 0])
+        offsets = _as_array(self.rows[name])
+        if np.diff(np.sort(offsets)).max(initial=0) > max(free_rows, 1):
+            return self._apart(offsets, located)
+        return self._together(offsets, located)
+
+    def _apart(self, offsets: Ints, located: Located) -> Wanted:
+        """Each run of adjacent rows is read by itself, into its place."""
+        rows = self._clamped(offsets, located)
+        is_head = np.ones(rows.shape, bool)
+        is_head[:, 1:] = np.diff(rows) != 1
+        heads = np.flatnonzero(is_head)
+        starts = rows.ravel()[heads]
+        stops = starts + np.diff(heads, append=rows.size)
+        excerpts = Excerpts.of_runs(located.table, located.store, starts, stops)
+        window, place = np.divmod(heads[excerpts.example], len(offsets))
+        return Wanted(excerpts._replace(example=window, row=place + excerpts.row), len(offsets))
+
+    def _together(self, offsets: Ints, located: Located) -> Wanted:
+        """One run is read, from the earliest row to the latest, and the rows are picked from it."""
+        low = int(offsets.min())
+        high = int(offsets.max())
+        firsts, lasts = self._clamped(ints([low, high]), located).T
+        excerpts = Excerpts.of_runs(located.table, located.store, firsts, lasts + 1)
+        width = high + 1 - low
+        if not self.pad or width == len(offsets) == 1:
+            if np.array_equal(offsets, np.arange(low, high + 1)):
+                return Wanted(excerpts, width)
+            places = offsets - low
+            return Wanted(excerpts, width, lambda rows, own: rows.take(places, axis=1))
+        own_places = (located.starts - firsts)[:, None]
+        last_places = (lasts - firsts)[:, None]
 
         def pick(rows: NDArray[Any], own: slice) -> NDArray[Any]:
-            """Every `step`-th row, with a sequence's last one repeated."""
-            lasts = ends[own] - starts[own] - 1
-            picks = np.minimum(np.arange(count) * self.step, lasts[:, None])
-            return rows[np.arange(len(rows))[:, None], picks]
+            picks = np.minimum(np.maximum(own_places[own] + offsets, 0), last_places[own])
+            picked: NDArray[Any] = rows[np.arange(len(rows))[:, None], picks]
+            return picked
 
-        reach = self._reach(name)
-        excerpts = Excerpts.of_runs(table, store, starts, np.minimum(starts + reach, ends))
-        if name not in self.rows:
-            return Wanted(excerpts, 1, lambda rows, own: rows[:, 0])
-        return Wanted(excerpts, reach, pick if count > 1 and (self.step > 1 or self.pad) else None)
+        return Wanted(excerpts, width, pick)
+
+    def _clamped(self, offsets: Ints, located: Located) -> Ints:
+        """`[examples, offsets]`: the rows at these offsets, or the nearest in the sequence."""
+        rows = located.starts[:, None] + offsets
+        if self.pad:
+            rows = np.minimum(rows, located.ends[:, None] - 1)
+            if self._before:
+                rows = np.maximum(rows, self._beginnings(located)[:, None])
+        return rows
+
+    def _beginnings(self, located: Located) -> Ints:
+        """The first row of each example's span."""
+        first_rows = self.scope.spans.first_row
+        return first_rows[containing(first_rows, located.starts)]
 
     def runs(self, name: str, low: int, high: int) -> tuple[Ints, Ints] | None:
         snapshot = self.scope.snapshot
@@ -147,18 +195,30 @@ class Windows(Kind):
         def start_of(number: int) -> Ints:
             """Of the window in each span that is nearest to this one."""
             own = np.clip(number, self._firsts[span], self._firsts[span + 1] - 1) - self._firsts[span]
-            return ints(self.scope.spans.first_row[span] + own * self.stride)
+            return ints(self._first_starts[span] + own * self.stride)
 
-        stops = np.minimum(start_of(numbers[-1]) + self._reach(name), self.scope.spans.stop_row[span])
-        return start_of(numbers[0]), stops
+        earliest, latest = _ends(self.rows.get(name, (0,)))
+        bounds = self.scope.spans.first_row[span], self.scope.spans.stop_row[span] - 1
+        starts = np.clip(start_of(numbers[0]) + earliest, *bounds)
+        return starts, np.clip(start_of(numbers[-1]) + latest, *bounds) + 1
 
-    def _reach(self, name: str) -> int:
-        """The rows from a window's first to its last, in one field."""
-        return (self.rows.get(name, 1) - 1) * self.step + 1
+    @cached_property
+    def _before(self) -> int:
+        """The rows that a window has before its own."""
+        return max(0, *(-_ends(offsets)[0] for offsets in self.rows.values()))
 
-    @property
+    @cached_property
     def _extent(self) -> int:
-        return max(map(self._reach, self.rows))
+        """The rows from a window's earliest to its latest, its own among them."""
+        after = max(0, *(_ends(offsets)[1] for offsets in self.rows.values()))
+        return self._before + 1 + after
+
+    @cached_property
+    def _first_starts(self) -> Ints:
+        """The own row of each span's first window."""
+        if self.pad or not self._before:
+            return self.scope.spans.first_row
+        return self.scope.spans.first_row + self._before
 
     @cached_property
     def _firsts(self) -> Ints:
@@ -175,3 +235,37 @@ class Windows(Kind):
     def _spacing(self) -> int:
         """The rows from one window's start to the next one's."""
         return self.stride * self._numbers.step
+
+
+def _offsets(given: Any, step: int) -> Sequence[int]:
+    """As a range wherever they rise evenly, so that equal offsets compare as equal."""
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    if not isinstance(given, list | tuple | range):
+        count = whole_number("A window's length", given, 1, _FURTHEST)
+        return range(0, count * step, step)
+    if not given:
+        raise InputError("A window's list of offsets is empty. Give it some, such as [-1, 0].")
+    for end in (given[0], given[-1]):
+        whole_number("An offset in rows", end, -_FURTHEST, _FURTHEST)
+    if isinstance(given, range):
+        return given
+    offsets = tuple(whole_number("An offset in rows", one, -_FURTHEST, _FURTHEST) for one in given)
+    gap = offsets[1] - offsets[0] if len(offsets) > 1 else 1
+    even = range(offsets[0], offsets[-1] + 1, max(gap, 1))
+    if len(even) == len(offsets) and tuple(even) == offsets:
+        return even
+    return offsets
+
+
+def _ends(offsets: Sequence[int]) -> tuple[int, int]:
+    """The least and the greatest."""
+    if isinstance(offsets, range):
+        offsets = (offsets[0], offsets[-1])
+    return min(offsets), max(offsets)
+
+
+def _as_array(offsets: Sequence[int]) -> Ints:
+    if isinstance(offsets, range):
+        return np.arange(offsets.start, offsets.stop, offsets.step)
+    return ints(offsets)
