@@ -6,9 +6,10 @@ ARGS ?=
 
 VENV := .venv
 BIN := $(VENV)/bin
+PROJECT := pyproject.toml hatch_build.py $(wildcard tarlake/readers/fetch/kernel/*)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint sanitize bench
 .NOTPARALLEL:
 
 demo: $(VENV)/installed-base
@@ -19,6 +20,9 @@ test: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-bench
 	scripts/with-minio $(VENV)/minio $(BIN)/python -m benchmarks $(ARGS)
+
+sanitize: $(VENV)/installed-dev
+	scripts/sanitize $(BIN)/python
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -32,11 +36,11 @@ $(VENV)/installed-torch:
 	$(INSTALL) $(TORCH)
 	touch $@
 
-$(VENV)/installed-base: pyproject.toml $(VENV)/installed-torch
+$(VENV)/installed-base: $(PROJECT) $(VENV)/installed-torch
 	$(INSTALL) --editable ".[all]"
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml $(VENV)/installed-torch
+$(VENV)/installed-dev: $(PROJECT) $(VENV)/installed-torch
 	$(INSTALL) --editable ".[dev]"
 	$(INSTALL) --no-deps the_well
 	touch $(VENV)/installed-base $@

@@ -3,10 +3,12 @@
 import atexit
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -150,6 +152,64 @@ class Pool:
                     future.set_exception(error)
             del item, future, task  # a result may be large, and the next task far off
         self._tasks.put(None)  # for the next thread
+
+
+class Share:
+    """One user's hold on the process's one pool of this name, whose threads end with its last user.
+
+    `cancel` must make this user's running tasks end soon.
+    """
+
+    def __init__(self, name: str, threads: int, cancel: Callable[[], None]) -> None:
+        self._name = name
+        self._threads = threads
+        self._cancel = cancel
+        self._pools = _pools
+        self._pool: Pool | None = None
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+
+    def submit(self, task: Callable[[], Result]) -> Future[Result]:
+        with self._pools.lock:
+            if self._pool is None:
+                users = self._pools.users.setdefault(self._name, [])
+                self._pool = users[0]._pool if users else None
+                self._pool = self._pool or Pool(self._name, self._threads, partial(_cancel_all, users))
+                users.append(self)
+            future = self._pool.submit(task)
+        self._futures.add(future)
+        return future
+
+    def close(self) -> None:
+        with self._pools.lock:
+            users = self._pools.users.get(self._name, [])
+            if self._pool is None or self not in users:  # as in a forked child
+                return
+            users.remove(self)
+            if is_last := not users:
+                del self._pools.users[self._name]
+        for future in list(self._futures):
+            future.cancel()
+        self._cancel()
+        if is_last:
+            self._pool.close()
+
+
+class _Pools:
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.lock = threading.RLock()  # the garbage collector may close a share inside `submit`
+        self.users: dict[str, list[Share]] = {}
+
+
+_pools = _Pools()
+os.register_at_fork(after_in_child=_pools.clear)
+
+
+def _cancel_all(users: list[Share]) -> None:
+    for share in list(users):
+        share._cancel()
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

@@ -79,7 +79,7 @@ def test_no_files_import_each_other_in_a_circle():
 
 def test_the_order_is_arithmetic_alone():
     used = {name.split(".")[0] for path in ROOT.glob("readers/order/*.py") for name in imported(path)}
-    assert used <= {"tarlake", "numpy", "math", "collections", "dataclasses", "functools", "typing"}
+    assert used <= {"tarlake", "numpy", "math", "collections", "dataclasses", "itertools", "typing"}
 
 
 def test_transforms_do_no_dataset_io_and_nothing_imports_python_chess():

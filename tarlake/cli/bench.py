@@ -40,6 +40,7 @@ def bench(
     start = [
         ("opening", f"{result['open_seconds'] * 1e3:,.1f} ms"),
         ("first batch", f"{result['first_batch_seconds'] * 1e3:,.1f} ms"),
+        ("copied by", result["copied_by"]),
     ]
     if result["requests"]:
         requests = f"{counted(result['requests'], 'request')}, {result['retries']:,} sent again"

@@ -1,19 +1,24 @@
-"""The way out: a view as a pipeline of the `webdataset` package, which reads the tars by itself."""
+"""The way out: a view as a pipeline of the `webdataset` package, with its bytes checked."""
 
-import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import webdataset
-from webdataset import tariterators
 
-from tarlake.errors import DamageError, InputError, MissingFileError, listing
-from tarlake.manifests import index, versions
+from tarlake.errors import InputError, listing
+from tarlake.manifests import index
+from tarlake.manifests.schema import Field
+from tarlake.readers.fetch import reader
+from tarlake.readers.views.table import Table
 from tarlake.readers.views.view import View
-from tarlake.shards.names import printable, split_member
+from tarlake.runs import Ints
+from tarlake.shards import codecs
+from tarlake.shards.groups import own_member
 
-_REMOTE_BLOCK = 16 << 20
+_CHUNK_BYTES = 32 << 20
 
 
 def pipeline(view: View, shardshuffle: int, resampled: bool, seed: int | None) -> Any:
@@ -46,8 +51,16 @@ def pipeline(view: View, shardshuffle: int, resampled: bool, seed: int | None) -
     # Its own stages would open files through shell commands, and know nothing of the view.
     openers = (webdataset.cache.StreamingOpen, webdataset.cache.FileCache)
     first = next(at for at, stage in enumerate(result.pipeline) if isinstance(stage, openers))
-    result.pipeline[first:] = [_Samples(view, numbers)]
+    result.pipeline[first:] = [_Samples(view, _Undecoded(view.kind, view.names), numbers)]
     return result
+
+
+class _Undecoded(View):
+    """Its fields are the bytes that are stored, or None."""
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        return dict.fromkeys(self.names, Field("bin", codecs.BYTES.name, optional=True))
 
 
 @dataclass(frozen=True)
@@ -55,55 +68,45 @@ class _Samples:
     """From the URLs of shards to the view's samples in them."""
 
     view: View
+    undecoded: View
     numbers: dict[str, int]
 
     def __call__(self, shards: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        count = reader.chunk_examples(self.view, _CHUNK_BYTES)
         for shard in shards:
-            yield from self._read(shard["url"])
-
-    def _read(self, url: str) -> Iterator[dict[str, Any]]:
-        snapshot, number = self.view.snapshot, self.numbers[url]
-        store, shard = snapshot.store, snapshot.manifest.shards[number]
-        first = int(snapshot.first_records[number])
-        keys = index.read_columns(store, shard.index, ["key"])["key"].to_pylist()
-        selected = set((self.view.selection.within(first, first + shard.records).records() - first).tolist())
-        known = {field.extension for field in snapshot.manifest.fields.values()}
-        wanted = {"__key__", "__url__", *(field.extension for field in self.view.fields.values())}
-
-        def is_field(name: str) -> bool:
-            key, extension = split_member(printable(name))
-            return extension in known and bool(key.rpartition("/")[2])
-
-        try:
-            file = store.request(
-                "read", shard.path, lambda system, name: system.open(name, "rb", _REMOTE_BLOCK)
+            number = self.numbers[shard["url"]]
+            first, stop = self.view.selection.count_below(
+                self.view.snapshot.first_records[number : number + 2]
             )
-        except MissingFileError:
-            raise versions.missing(store, shard.path) from None
-        at, last = 0, max(selected)
-        with file:
-            if store.size(shard.path) != shard.size:  # a tar that is cut between members reads as whole
-                raise versions.altered(store, shard.path)
-            members = _members(file, url, is_field)
-            try:
-                for sample in tariterators.group_by_keys(members):
-                    if printable(sample["__key__"]) == keys[at]:  # else `adopt` left it out
-                        if at in selected:
-                            yield {name: value for name, value in sample.items() if name in wanted}
-                        if (at := at + 1) > last:
-                            return
-            except tarfile.TarError:
-                pass
-        raise DamageError(f"The shard {url} lacks the record {keys[at]!r}. {versions.restore_advice(store)}")
+            for start in range(first, stop, count):
+                yield from self._read(shard["url"], np.arange(start, min(start + count, stop)))
 
+    def _read(self, url: str, indices: Ints) -> list[dict[str, Any]]:
+        values = reader.read(self.undecoded, indices).values
+        samples = [{"__key__": key, "__url__": url} for key in values["__key__"]]
+        is_grouped = "grouped" in self.view.snapshot.manifest.requires
+        for name, field in self.view.fields.items():
+            members = values[name]
+            if is_grouped and codecs.for_reading(field.extension, field.codec).is_raw:
+                shapes = self._shapes(name, field, indices)
+                members = [
+                    None if stored is None else own_member(stored, field.dtype or "", shape)
+                    for stored, shape in zip(members, shapes)
+                ]
+            for sample, member in zip(samples, members):
+                if member is not None:
+                    sample[field.extension] = member
+        return samples
 
-def _members(file: Any, url: str, is_field: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
-    """As `group_by_keys` takes them. Unlike webdataset's own reader, this reads all of joined tars."""
-    with tarfile.open(fileobj=file, mode="r|", ignore_zeros=True) as archive:
-        expected = 0
-        while (entry := archive.next()) is not None:
-            if entry.offset != expected:
-                yield {}  # another tar has begun, and so another sample
-            expected = archive.offset
-            if entry.isreg() and is_field(entry.name) and (content := archive.extractfile(entry)):
-                yield {"fname": entry.name, "data": content.read(), "__url__": url}
+    def _shapes(self, name: str, field: Field, indices: Ints) -> list[Any]:
+        """Of each record's array, which in a group has no header of its own."""
+        shape = field.shape or ()
+        if None not in shape:
+            return [shape] * len(indices)
+        table = Table(self.view.snapshot, {name: field})
+        slots = table.of_records(self.view.snapshot.store, self.view.selection.at(indices))
+        if field.timed:
+            first, stop = table.rows(slots)
+            return [(rows, *shape[1:]) for rows in (stop - first).tolist()]
+        sizes, starts = table.lists(index.SHAPE + name)
+        return [sizes[first:stop] for first, stop in zip(starts[slots], starts[slots + 1])]

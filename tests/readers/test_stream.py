@@ -228,7 +228,8 @@ def test_a_program_may_end_in_the_middle_of_a_loop(url, opening, steps):
 
 
 def test_more_shards_than_descriptors_can_be_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr("tarlake.readers.fetch.files._MOST_OPEN", 3)
+    monkeypatch.setattr("tarlake.readers.fetch.files._MOST_DESCRIPTORS", 3)
+    monkeypatch.setattr("tarlake.readers.fetch.files._MOST_MAPPINGS", 3)
     monkeypatch.setattr("tarlake.readers.fetch.reader._TABLE_BYTES", 1)
     data = write_numbers(tmp_path / "data", 1200, shard_size="20KB")
     assert sorted(numbers_in(data.stream(50))) == list(range(1200))

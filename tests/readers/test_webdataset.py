@@ -44,6 +44,32 @@ def test_a_shard_cut_between_members_is_an_error(tmp_path):
         list(data.to_webdataset())
 
 
+def test_an_altered_byte_is_an_error_that_names_its_record(url):
+    data, path = dataset(url), stored.manifest(url)["shards"][0]["path"]
+    stored.replace(
+        url, path, stored.read(url, path).replace(np.full(2, 3).tobytes(), np.full(2, 9).tobytes())
+    )
+    with pytest.raises(tarlake.DamageError, match="'k03' fails its checksum"):
+        list(data.to_webdataset())
+
+
+def test_grouped_records_come_one_by_one_with_members_of_their_own(tmp_path):
+    records = [
+        {
+            "fixed.npy": np.full(2, n),
+            "rows.npy": np.ones((n + 1, 2), "f"),
+            "wide.npy": np.ones((1, n)),
+            "txt": "a" * n,
+        }
+        for n in range(3)
+    ] + [{"txt": "alone"}]
+    with tarlake.Writer(tmp_path, timed=["rows"], grouped=True) as writer:
+        for number, fields in enumerate(records):
+            writer.write(f"k{number}", fields)
+    samples = tarlake.open(tmp_path).to_webdataset().decode()
+    np.testing.assert_equal([{n: v for n, v in one.items() if n[:2] != "__"} for one in samples], records)
+
+
 def test_what_webdataset_cannot_give_is_refused(tmp_path):
     data = dataset(tmp_path)
     for view, message in (

@@ -24,6 +24,7 @@ class _Handler(SimpleHTTPRequestHandler):
         with path.open("rb") as file:
             file.seek(first)
             body = file.read(last + 1 - first)
+        self.server.sent.append((self.path, len(body)))
         self.send_response(206)
         self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{path.stat().st_size}")
         self.send_header("Content-Length", len(body))
@@ -36,10 +37,15 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serve(folder, fault=lambda method, path: None):
-    """Gives its URL. `fault` may answer "silent", to close without a word, or "cut", to stop half-way."""
+def serve(folder, fault=lambda method, path: None, sent=None):
+    """Gives its URL. `fault` may answer "silent", to close without a word, or "cut", to stop half-way.
+
+    The path and the size of each range that it sends are added to `sent`.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
         server.fault = fault
+        server.sent = [] if sent is None else sent
+        server.socket.listen(128)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

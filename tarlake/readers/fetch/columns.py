@@ -153,6 +153,10 @@ def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placeme
 def _place_values(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:
     bounds = chunk.bounds.tolist()
     present = chunk.present(name).tolist()
+    shapes = None
+    if codec.is_raw:
+        shapes = _shapes(chunk, name)
+        codec = codecs.BYTES
 
     def build(step: int, decoded: Decoded) -> Any:
         found = {example: value for example, _, value in decoded}
@@ -160,6 +164,10 @@ def _place_values(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placem
             found[at] if at in found else codec.decode(b"") if present[at] else None
             for at in range(bounds[step], bounds[step + 1])
         ]
+        if shapes is not None:
+            dtype = npy.parse_dtype(field.dtype or "")
+            own = shapes[bounds[step] : bounds[step + 1]]
+            return [None if data is None else _array(data, dtype, shape) for data, shape in zip(values, own)]
         if codec.is_number:
             return np.array([value or 0 for value in values], np.int64)
         if is_stacked(field):
@@ -167,6 +175,17 @@ def _place_values(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placem
         return values
 
     return _place_encoded(chunk, member_reads(chunk.located.table, name, chunk.located.slots), codec, build)
+
+
+def _shapes(chunk: Chunk, name: str) -> list[list[int]]:
+    sizes, firsts = chunk.located.table.lists(index.SHAPE + name)
+    slots = chunk.located.slots
+    return [sizes[first:stop].tolist() for first, stop in zip(firsts[slots], firsts[slots + 1])]
+
+
+def _array(payload: bytes, dtype: np.dtype[Any], shape: list[int]) -> NDArray[Any]:
+    """The values end the payload. In a group no header comes before them."""
+    return np.ndarray(shape, dtype, payload, len(payload) - dtype.itemsize * math.prod(shape)).copy()
 
 
 def _place_encoded(

@@ -1,216 +1,168 @@
-"""Copying bytes out of open shards and cached blocks, each piece checked before it is first served."""
+"""The open files of one loop, within a budget that all loops of the process share."""
 
+import os
 import resource
-import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+import secrets
 from contextlib import suppress
-from itertools import repeat
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tarlake.errors import MissingFileError, StorageError
 from tarlake.hashing import Words
-from tarlake.readers.fetch.buffers import Buffers
-from tarlake.readers.fetch.large import LargeReads, Read
-from tarlake.readers.fetch.supply import Opened, Range, Supply
-from tarlake.runs import Ints, grouped
-from tarlake.shards.checksums import PIECE, checksum
+from tarlake.readers.fetch import copying
+from tarlake.readers.fetch.buffers import Bytes
+from tarlake.readers.fetch.copying import CUT, DONE, MISPLACED, NOT_OPEN, Copies, Opened
+from tarlake.readers.fetch.supply import Range, Supply
+from tarlake.runs import Ints
+from tarlake.workers import Share
 
-_LARGE_READ = 16 << 10  # from here on a system call is cheaper than the page faults of a mapping
-_SMALL_PIECE = 4 << 10  # checking this much again is cheaper than remembering that it was checked
-_GATHER_BYTES = 128 << 10  # at a time, so that they stay in the processor's cache
-_MOST_OPEN = 2048
+_MOST_DESCRIPTORS = 512  # and at most half of those that the process may have
+_MOST_MAPPINGS = 16_384
 _REFETCHES = 2
+_SHARED_BYTES = 2 << 20  # for a smaller batch, waking a second thread takes as long as it saves
+_ANNOUNCED_BYTES = 512 << 10  # the operating system may cut a longer hint short
+_FAULTS = {CUT: "lies past the end of the file", MISPLACED: "has an impossible place in the index"}
 
-
-class Copies(NamedTuple):
-    """Bytes `start` to `stop` of a range, which go to `place`. The rest is as in `Reads`."""
-
-    range: Ints
-    start: Ints
-    stop: Ints
-    place: Ints
-    first: Ints
-    last: Ints
-    piece: Ints
-
-    def take(self, which: Any) -> "Copies":
-        return Copies(*(array[which] for array in self))
+_descriptors: set[int] = set()
+_mappings: set[Any] = set()
 
 
 class Unreadable(Exception):
-    """`args` are the number of a range, where the read starts in it, and what is wrong."""
-
-
-class _Lazy(dict[int, memoryview]):
-    def __init__(self, make: Callable[[int], memoryview]) -> None:
-        self._make = make
-
-    def __missing__(self, number: int) -> memoryview:
-        view = self[number] = self._make(number)
-        return view
+    """`args` are the number of a copy and what is wrong with it, or None if its shard is missing."""
 
 
 class Files:
-    """The open ranges of one loop. Reads name a range by its place in the list given to `use`."""
+    """A copy names its file by the place of a range in the list given to `use`."""
 
     def __init__(self, supply: Supply) -> None:
-        self.opening = -1  # the range that was last asked for
-        self.buffers: defaultdict[str, Buffers] = defaultdict(Buffers)  # by field
         self._supply = supply
         self._ranges: list[Range] = []
-        self._open: dict[int, Opened] = {}
-        self._views = _Lazy(lambda number: self._file(number).view())
-        self._most_open = _MOST_OPEN
-        self._large = LargeReads()
-        self._is_finalizing = sys.is_finalizing
+        self._open: list[Opened | None] = []
+        self._maps = False
+        self._passing: int | None = None  # one that is over the budget, and is closed before the next opens
+        self._copy = copying.kernel.copy if copying.kernel else copying.copy_in_python
+        self._salt = secrets.randbits(64)
+        self._second_thread = Share("read", 1, lambda: None)
+        self._disk_blocks = _disk_blocks()
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most_descriptors = _MOST_DESCRIPTORS if limit < 0 else min(_MOST_DESCRIPTORS, limit // 2)
+        # A loop that was left open may be closed after this module's names are gone.
+        self._held = _descriptors, _mappings, os.close
 
-    def use(self, ranges: list[Range]) -> None:
-        """Keep those of the ranges that are open, and close the rest."""
+    def use(self, ranges: list[Range], maps: bool) -> None:
+        """Keep those of the ranges that are open, and close the rest. `maps` suits many small reads."""
         numbers = {wanted: number for number, wanted in enumerate(ranges)}
-        before, self._open = self._open, {}
-        self._views.clear()
-        for old, file in before.items():
-            if (number := numbers.get(self._ranges[old])) is None:
-                file.close()
+        kept: list[Opened | None] = [None] * len(ranges)
+        for old, wanted in enumerate(self._ranges):
+            if wanted in numbers:
+                kept[numbers[wanted]] = self._open[old]
             else:
-                self._open[number] = file
-        self._ranges, self._most_open = ranges, _room_for(len(ranges))
-
-    def refresh(self) -> None:
-        """Call before a burst of reads: to touch a mapping past the end of a cut file kills the process."""
-        for number in [number for number, file in self._open.items() if file.has_shrunk()]:
-            self._close(number)
+                self._close(old)
+        self._ranges = ranges
+        self._open = kept
+        # Under a limit on address space, mapped shards would leave the program none.
+        self._maps = maps and bool(copying.kernel) and resource.getrlimit(resource.RLIMIT_AS)[0] < 0
 
     def close(self) -> None:
-        if self._is_finalizing():  # a loop left open may be closed after this module's names are gone
-            return
-        self._large.close()
-        self.use([])
-        self._views = _Lazy(memoryview)  # type: ignore[arg-type]  # so that no cycle holds the supply
+        self._second_thread.close()
+        for number in range(len(self._open)):
+            self._close(number)
 
-    def copy(self, reads: list[list[int]], checksums: Words, out: memoryview) -> None:
-        """`reads` are the arrays of `Copies`, as lists."""
-        failures: list[int] = []
-        while True:
+    def copy(self, copies: Ints, begin: int, end: int, checksums: Words, out: Bytes) -> None:
+        """Make these of the `copies`, which are `Copies` as one array. The first that fails is raised."""
+        if not self._maps:
+            self._announce(copies, begin, end)
+        if len(out) >= _SHARED_BYTES and end - begin > 1 and _has_cores():
+            middle = (begin + end) // 2
+            copy = partial(self._copy, copies, middle, end, self._open, checksums, out, self._salt)
+            other = self._second_thread.submit(copy)
             try:
-                return self._copy(zip(*reads), checksums.data, out)
-            except Unreadable as error:
-                failures.append(number := error.args[0])
-                if not self._supply.forget(self._ranges[number]) or failures.count(number) > _REFETCHES:
-                    raise
-                self._close(number)
+                begin = self._copy(copies, begin, middle, self._open, checksums, out, self._salt)[1]
+            finally:  # no file may be closed under it
+                rest = middle if other.cancel() else other.result()[1]
+            self._finish(copies, begin, middle, checksums, out)
+            begin = rest
+        self._finish(copies, begin, end, checksums, out)
 
-    def gather(self, copies: Copies, checksums: Words, out: NDArray[np.uint8]) -> None:
-        """As `copy`, for many small reads: those of the usual size whose pieces are checked move at once."""
-        size = int((copies.stop - copies.start).max())
-        for number, places in grouped(copies.range):
-            own = copies if len(places) == len(copies.range) else copies.take(places)
-            sizes = own.last - own.first
-            is_usual = own.stop - own.start == size
-            is_alike = sizes.min() == sizes.max() <= _SMALL_PIECE and is_usual.all()
-            if is_alike and own.last.max() <= len(self._views[number]):
-                done = _move_and_hash(own, self._views[number], out) == checksums[own.piece]
-            elif (done := self._sound(number, own.first, own.last, checksums[own.piece]) & is_usual).any():
-                _move(_runs(self._views[number], size), own.start[done], _runs(out, size), own.place[done])
-            if not done.all():
-                self.copy([array.tolist() for array in own.take(~done)], checksums, out.data)
+    def _finish(self, copies: Ints, begin: int, end: int, checksums: Words, out: Bytes) -> None:
+        """It opens files as the copies reach them, and tries again where that could help."""
+        failures: list[int] = []
+        try:
+            while begin < end:
+                status, begin = self._copy(copies, begin, end, self._open, checksums, out, self._salt)
+                if status == DONE:
+                    break
+                number = int(copies[0, begin])
+                if status == MISPLACED:
+                    raise Unreadable(begin, _FAULTS[status])
+                if status != NOT_OPEN:
+                    # A mapping does not tell a cut file from a failing disk, or from wrong bytes.
+                    was_mapped = self._close(number)
+                    failures += [number] * (not was_mapped)
+                    if not was_mapped and (
+                        not self._supply.forget(self._ranges[number]) or failures.count(number) > _REFETCHES
+                    ):
+                        raise Unreadable(begin, _FAULTS.get(status, "fails its checksum"))
+                self._open_file(number, self._maps and status == NOT_OPEN)
+        except MissingFileError:
+            raise Unreadable(begin, None) from None
+        finally:
+            self._close_passing()
 
-    def _sound(self, number: int, firsts: Ints, lasts: Ints, expected: Words) -> NDArray[np.bool_]:
-        """Which of these pieces are known to be sound. Small ones are checked here."""
-        sound: NDArray[np.bool_]
-        if (lasts - firsts).max() <= _SMALL_PIECE:
-            pieces = map(self._views[number].__getitem__, map(slice, firsts.tolist(), lasts.tolist()))
-            sound = np.fromiter(map(checksum, pieces), np.uint64, len(firsts)) == expected
-        else:
-            distinct, which = np.unique(firsts, return_inverse=True)
-            known = map(self._file(number).verified.get, distinct.tolist(), repeat(0))
-            sound = np.fromiter(known, np.int64)[which] >= lasts
-        return sound
+    def _open_file(self, number: int, maps: bool) -> None:
+        self._close_passing()
+        file = self._open[number] = self._supply.open(self._ranges[number])
+        if not isinstance(file.content, int):
+            return
+        if maps and len(_mappings) < _MOST_MAPPINGS and (mapping := copying.kernel.map(file.content)):
+            self._open[number] = Opened(mapping, file.shift)
+            _mappings.add(mapping)
+            os.close(file.content)
+            return
+        _descriptors.add(file.content)
+        if len(_descriptors) > self._most_descriptors:
+            self._passing = number
 
-    def _copy(self, reads: Iterable[tuple[int, ...]], checksums: memoryview, out: memoryview) -> None:
-        views, files, large = self._views, self._open, list[Read]()
-        for read in reads:
-            number, start, stop, at, first, last, piece = read
-            if large and number not in files and len(files) >= self._most_open:
-                self._read(large, checksums, out)  # before one of their files is closed to make room
-            if last - first <= _SMALL_PIECE:
-                view = views[number]
-                if checksum(view[first:last]) != checksums[piece]:
-                    raise self._unreadable(number, start, last)
-            elif stop - start >= _LARGE_READ and (file := files.get(number) or self._file(number)).descriptor:
-                large.append((file.descriptor, file.shift, read))
-                continue
-            else:
-                view = views[number]
-                if files[number].verified.get(first, 0) < last:
-                    found = [
-                        checksum(view[edge : min(edge + PIECE, last)]) for edge in range(first, last, PIECE)
-                    ]
-                    if found != checksums[piece : piece + len(found)].tolist():
-                        raise self._unreadable(number, start, last)
-                    files[number].verified[first] = last
-            out[at : at + stop - start] = view[start:stop]
-        self._read(large, checksums, out)
+    def _close_passing(self) -> None:
+        if self._passing is not None:
+            self._close(self._passing)
+            self._passing = None
 
-    def _read(self, reads: list[Read], checksums: memoryview, out: memoryview) -> None:
-        """Make these large reads, and empty the list."""
-        if reads and (failed := self._large.run(reads, checksums, out)):
-            number, start, _, _, _, last, _ = failed
-            raise self._unreadable(number, start, last)
-        reads.clear()
+    def _close(self, number: int) -> bool:
+        """Says whether it was mapped."""
+        descriptors, mappings, close = self._held
+        file = self._open[number]
+        self._open[number] = None
+        if file is None or isinstance(file.content, bytes):
+            return False
+        if isinstance(file.content, int):
+            descriptors.discard(file.content)
+            close(file.content)
+            return False
+        mappings.discard(file.content)
+        return True
 
-    def _file(self, number: int) -> Opened:
-        if (file := self._open.get(number)) is None:
-            if len(self._open) >= self._most_open:
-                self._close(next(reversed(self._open)))  # lanes take turns, so the newest is needed last
-            self.opening = number
-            file = self._open[number] = self._supply.open(self._ranges[number])
-        return file
-
-    def _close(self, number: int) -> None:
-        self._views.pop(number, None)
-        self._open.pop(number).close()
-
-    def _unreadable(self, number: int, start: int, last: int) -> Unreadable:
-        is_cut = self._open[number].size < last
-        return Unreadable(number, start, "lies past the end of the file" if is_cut else "fails its checksum")
-
-
-def _move(source: NDArray[np.void], starts: Ints, target: NDArray[np.void], places: Ints) -> None:
-    count = max(_GATHER_BYTES // source.itemsize, 1)
-    for at in range(0, len(starts), count):
-        target[places[at : at + count]] = source[starts[at : at + count]]
+    def _announce(self, copies: Ints, begin: int, end: int) -> None:
+        """If the last batch came from the disk, ask for all of this one at once, which a disk does faster."""
+        before = self._disk_blocks
+        self._disk_blocks = _disk_blocks()
+        if self._disk_blocks == before or not hasattr(os, "posix_fadvise"):
+            return
+        own = Copies(*copies[:, begin:end])
+        with suppress(OSError, StorageError):  # the copy meets it again
+            for number, first, last in zip(own.range.tolist(), own.first.tolist(), own.last.tolist()):
+                if self._open[number] is None and len(_descriptors) < self._most_descriptors:
+                    self._open_file(number, maps=False)
+                if (file := self._open[number]) and isinstance(file.content, int):
+                    for start in range(first, last, _ANNOUNCED_BYTES):
+                        size = min(last - start, _ANNOUNCED_BYTES)
+                        os.posix_fadvise(file.content, start + file.shift, size, os.POSIX_FADV_WILLNEED)
 
 
-def _move_and_hash(copies: Copies, view: memoryview, out: NDArray[np.uint8]) -> Words:
-    """Make reads of one size, from pieces of one size, and give each piece's checksum."""
-    _, starts, stops, places, firsts, lasts, _ = copies
-    size, piece_size = int(stops[0] - starts[0]), int(lasts[0] - firsts[0])
-    source, target, pieces = _runs(view, size), _runs(out, size), _runs(view, piece_size)
-    found, count = np.empty(len(starts), np.uint64), _GATHER_BYTES // piece_size
-    for at in range(0, len(starts), count):
-        own = slice(at, at + count)
-        gathered = pieces[firsts[own]].tolist()  # a gather waits for many cache misses at once
-        found[own] = np.fromiter(map(checksum, gathered), np.uint64, len(gathered))
-        target[places[own]] = source[starts[own]]
-    return found
+def _has_cores() -> bool:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1) > 1
 
 
-def _runs(data: Any, size: int) -> NDArray[np.void]:
-    """The `size` bytes from each offset, as one element."""
-    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
-
-
-def _room_for(files: int) -> int:
-    """How many files may be open. Raises the process's soft limit, where that is in the way."""
-    share = 8  # a mapped file takes two descriptors, and other streams need theirs
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < share * min(files, _MOST_OPEN):
-        with suppress(ValueError, OSError):
-            wanted = min(share * _MOST_OPEN, hard) if hard > 0 else share * _MOST_OPEN
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-            soft = wanted
-    return max(min(soft // share, _MOST_OPEN), 1) if soft > 0 else _MOST_OPEN
+def _disk_blocks() -> int:
+    """How much this process has read that was not in the page cache."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock

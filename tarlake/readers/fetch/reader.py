@@ -12,6 +12,7 @@ import numpy as np
 from tarlake.errors import TarlakeError
 from tarlake.manifests.schema import IS_PAD
 from tarlake.readers.batches.batch import Batch
+from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.fetch.columns import Chunk, is_stacked
 from tarlake.readers.fetch.covering import Segments
 from tarlake.readers.fetch.files import Files
@@ -31,6 +32,7 @@ _TABLE_BYTES = 256 << 20
 @dataclass
 class _Kept:
     table: Table | None = None
+    size: int = 0
     limit: int = _TABLE_BYTES
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -63,9 +65,9 @@ def layout_of(view: View) -> Layout:
     return Layout(forms)
 
 
-def chunk_examples(view: View, size: int) -> int:
-    """How many examples to plan at once, for about `size` bytes."""
-    each = view.kind.example_bytes(view.fields.values())
+def chunk_examples(view: View, size: int, waste: int = 0) -> int:
+    """How many examples to plan at once, for about `size` bytes, if each takes `waste` more than its own."""
+    each = view.kind.example_bytes(view.fields.values()) + waste
     return min(max(size // (each + 1), 1), CHUNK_EXAMPLES)
 
 
@@ -81,8 +83,8 @@ def read(view: View, indices: Ints, counts: Counts | None = None) -> Batch:
     supply = (Shards if view.snapshot.is_local else Ranges)(view.snapshot, Watch(counts))
     with closing(supply), closing(Files(supply)) as files:
         planned = plan(view, supply, indices, ints([len(indices)]), [])
-        files.use(planned.ranges)
-        return planned.read(0, files)
+        files.use(planned.ranges, planned.maps)
+        return planned.read(0, files, Buffers())
 
 
 def keys_of(view: View, records: Ints) -> list[str]:
@@ -104,6 +106,10 @@ def _table_of(view: View) -> Iterator[Table]:
         except TarlakeError:
             kept.table = table
             raise
-        kept.table = table
+        kept.size = 0
+        # The views of a wide mix cannot all keep theirs.
+        if sum(other.size for other in list(_tables.values())) <= _TABLE_BYTES:
+            kept.table = table
+            kept.size = table.size
         if is_new:  # room for what one chunk needs, however much that is
             kept.limit = max(_TABLE_BYTES, 2 * table.size)

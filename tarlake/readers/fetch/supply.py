@@ -1,6 +1,5 @@
 """Where a loop's bytes come from: shards on disk, ranges fetched into memory, or blocks in the cache."""
 
-import mmap
 import os
 from collections import OrderedDict
 from concurrent.futures import Future
@@ -11,21 +10,23 @@ import numpy as np
 
 from tarlake.manifests.model import Shard
 from tarlake.readers.fetch.columns import Chunk
+from tarlake.readers.fetch.copying import Opened
 from tarlake.readers.fetch.covering import Extents, Segments, cover
 from tarlake.readers.views.scope import GAP_BYTES
 from tarlake.readers.views.snapshot import Snapshot
-from tarlake.runs import Ints, containing, ints, merge
+from tarlake.runs import Ints, containing, grouped, ints, merge
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.cache import REQUEST_BYTES
 from tarlake.storage.failures import explained
 from tarlake.storage.store import REMOTE_REQUESTS, Store
 from tarlake.storage.watch import Watch
-from tarlake.workers import Pool
+from tarlake.workers import Share
 
 _SHARD_BITS = 41  # an address is a shard's number, then this many bits of offset
 _OFFSET_MASK = (1 << _SHARD_BITS) - 1
 _SPLIT_BITS = 23  # a long run of reads is fetched as requests of about 8 MB, side by side
-_DIRECT_GAP_BYTES, _DIRECT_WASTE_BYTES = 128 << 10, 256 << 20
+_DIRECT_GAP_BYTES = 16 << 10, 128 << 10  # the least and the most that are fetched to save a request
+_LARGEST_BLOCK = 16 << 20
 _PAGE = 4096  # blocks end on multiples of this, so that neighbours leave no tar header between them
 _REMEMBERED = 16_384
 
@@ -36,36 +37,6 @@ class Range(NamedTuple):
     shard: int
     start: int
     stop: int
-
-
-class Opened:
-    """The bytes of a range: in memory, or in a file from `shift` on. They may be fewer than asked for."""
-
-    def __init__(self, content: int | bytes, shift: int = 0) -> None:
-        self.descriptor = content if isinstance(content, int) else None
-        self.shift = shift
-        self.verified: dict[int, int] = {}  # from where, to where
-        self._view = None if isinstance(content, int) else memoryview(content)
-
-    @property
-    def size(self) -> int:
-        return len(self.view()) if self.descriptor is None else os.fstat(self.descriptor).st_size - self.shift
-
-    def view(self) -> memoryview:
-        if self._view is None:
-            mapped = self.descriptor is not None and self.size > 0
-            whole = mmap.mmap(self.descriptor or 0, 0, access=mmap.ACCESS_READ) if mapped else b""
-            self._view = memoryview(whole)[self.shift :]
-        return self._view
-
-    def has_shrunk(self) -> bool:
-        return self._view is not None and self.size < len(self._view)
-
-    def close(self) -> None:
-        self._view = None
-        if self.descriptor is not None:
-            os.close(self.descriptor)
-            self.descriptor = None
 
 
 class Supply(Protocol):
@@ -99,7 +70,7 @@ class Shards:
     def open(self, wanted: Range) -> Opened:
         url = self.store.url_of(self._shards[wanted.shard].path)
         with explained("read", url):
-            return Opened(os.open(url, os.O_RDONLY))
+            return Opened(os.open(url, os.O_RDONLY), 0)
 
     def forget(self, wanted: Range) -> bool:
         return False
@@ -115,7 +86,7 @@ class Ranges:
         self._shards = snapshot.manifest.shards
         self._watch = watch
         self.store = snapshot.store.watched(watch)
-        self._pool = Pool("fetch", REMOTE_REQUESTS, watch.cancel)
+        self._pool = Share("fetch", REMOTE_REQUESTS, watch.cancel)
         self._coming: dict[Range, Future[bytes]] = {}
         self._planned: set[Range] = set()  # those of the last chunk, which is read while the next is fetched
 
@@ -124,21 +95,22 @@ class Ranges:
         order = np.argsort(starts)
         first = starts[order]
         reach = np.maximum.accumulate(stops[order])
-        gap = min(_DIRECT_GAP_BYTES, _DIRECT_WASTE_BYTES // len(first))
+        gap = np.clip(2 * int((stops - starts).mean()), *_DIRECT_GAP_BYTES)
         apart = (first[1:] > reach[:-1] + gap) | (np.diff(first >> _SPLIT_BITS) > 0)
         heads = np.append(0, np.flatnonzero(apart) + 1)
         ranges, places = _holding(first[heads], np.maximum.reduceat(stops[order], heads), starts)
         self._coming = {wanted: coming for wanted, coming in self._coming.items() if wanted in self._planned}
         self._planned = set(ranges)
         for wanted in ranges:
-            if wanted not in self._coming:
+            if wanted not in self._coming or self._coming[wanted].cancelled():
                 self._coming[wanted] = self._pool.submit(partial(_fetch, self.store, self._shards, wanted))
         return ranges, places
 
     def open(self, wanted: Range) -> Opened:
-        if wanted in self._coming:
-            return Opened(self._watch.result(self._coming[wanted]))
-        return Opened(_fetch(self.store, self._shards, wanted))
+        coming = self._coming.get(wanted)
+        if coming is None or coming.cancel():  # which it does if it is still behind others' fetches
+            return Opened(_fetch(self.store, self._shards, wanted), -wanted.start)
+        return Opened(self._watch.result(coming), -wanted.start)
 
     def forget(self, wanted: Range) -> bool:
         self._coming.pop(wanted, None)
@@ -160,7 +132,7 @@ class Blocks:
         self._watch = watch
         self._whole_shards = whole_shards
         self.store = snapshot.store.watched(watch)
-        self._pool = Pool("fetch", REMOTE_REQUESTS, watch.cancel)
+        self._pool = Share("fetch", REMOTE_REQUESTS, watch.cancel)
         self._coming: dict[Range, Future[Any]] = {}
         self._segments: OrderedDict[tuple[int, int], tuple[Ints, Ints]] = OrderedDict()
         self._announced: OrderedDict[Range, None] = OrderedDict()
@@ -170,7 +142,7 @@ class Blocks:
             ranges, places = _whole_shards(self._snapshot, needed)
         else:
             ranges, places = _holding(*self._bytes_of(chunk, segments), _addresses(needed)[0])
-        self._coming = {wanted: coming for wanted, coming in self._coming.items() if not _succeeded(coming)}
+        self._coming = {wanted: coming for wanted, coming in self._coming.items() if not _is_over(coming)}
         for wanted in ranges:
             if wanted not in self._announced:
                 self._coming[wanted] = self._pool.submit(partial(self._fill, wanted, wait=False))
@@ -180,11 +152,10 @@ class Blocks:
         return ranges, places
 
     def open(self, wanted: Range) -> Opened:
-        if wanted in self._coming:
+        if wanted in self._coming and not self._coming[wanted].cancel():
             self._watch.result(self._coming[wanted])
-        return self._fill(wanted, wait=True) or Opened(
-            _fetch(self.store, self._snapshot.manifest.shards, wanted)
-        )
+        shards = self._snapshot.manifest.shards
+        return self._fill(wanted, wait=True) or Opened(_fetch(self.store, shards, wanted), -wanted.start)
 
     def forget(self, wanted: Range) -> bool:
         self._snapshot.cache.forget(self._name(wanted), wanted.start, wanted.stop)
@@ -202,7 +173,7 @@ class Blocks:
             new, cover(chunk.view, chunk.located.table, self.store, new)
         ):
             stop = np.minimum((stop + _PAGE - 1) & -_PAGE, edges[shard + 1] - edges[shard])
-            self._segments[segment] = merge(*_addresses(Extents(shard, start & -_PAGE, stop)), GAP_BYTES - 1)
+            self._segments[segment] = _blocks(*_addresses(Extents(shard, start & -_PAGE, stop)))
         for segment in segments:
             self._segments.move_to_end(segment)
         _trim(self._segments, len(segments))
@@ -223,7 +194,7 @@ class Blocks:
         if entry is None:
             return None
         if wait:
-            return Opened(entry.descriptor, wanted.start - entry.start)
+            return Opened(entry.descriptor, -entry.start)
         os.close(entry.descriptor)
         self._watch.count("cache_hits", not fetched)
         return None
@@ -250,6 +221,18 @@ def _addresses(extents: Extents) -> tuple[Ints, Ints]:
     return base + extents.start, base + extents.stop
 
 
+def _blocks(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """What to fetch for a segment. Segments go by the mean example, so one of large examples is cut up."""
+    firsts, lasts = merge(starts, stops, GAP_BYTES - 1)
+    if (lasts - firsts).sum() <= _LARGEST_BLOCK:
+        return firsts, lasts
+    blocks = [
+        merge(starts[own], stops[own], GAP_BYTES - 1) for _, own in grouped(starts // (_LARGEST_BLOCK // 4))
+    ]
+    firsts, lasts = map(np.concatenate, zip(*blocks))
+    return firsts, lasts
+
+
 def _holding(starts: Ints, stops: Ints, addresses: Ints) -> tuple[list[Range], Ints]:
     """For each address, the furthest-going range that starts at or before it. In order of first use."""
     order = np.lexsort((stops, starts))
@@ -263,8 +246,8 @@ def _holding(starts: Ints, stops: Ints, addresses: Ints) -> tuple[list[Range], I
     return list(map(Range._make, bounds.tolist())), ints(np.argsort(order))[places]
 
 
-def _succeeded(future: Future[Any]) -> bool:
-    return future.done() and not future.cancelled() and future.exception() is None
+def _is_over(future: Future[Any]) -> bool:
+    return future.cancelled() or (future.done() and future.exception() is None)
 
 
 def _trim(memory: OrderedDict[Any, Any], in_use: int) -> None:

@@ -9,7 +9,7 @@ from tarlake.sizes import format_size
 def advise(backend: Backend) -> None:
     snapshot = backend.view.snapshot
     cache = snapshot.cache
-    if snapshot.is_local or backend.uses_cache:
+    if snapshot.is_local or backend.uses_cache or not backend.may_cache:
         return
     if cache.size < backend.cache_needed:
         fault = f"A cache of {format_size(cache.size)} is too small for the live blocks of {snapshot}, which"

@@ -1,11 +1,11 @@
 """The choice of where a stream's bytes come from: shards on disk, the block cache, or ranges in memory."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from tarlake.readers.fetch import reader
 from tarlake.readers.fetch.covering import Segments
 from tarlake.readers.fetch.supply import Blocks, Ranges, Shards, Supply
 from tarlake.readers.order.order import GROUP_BLOCKS, Order, Placed
@@ -14,10 +14,13 @@ from tarlake.readers.streams.ranks import ranks_on_node
 from tarlake.readers.views.scope import GAP_BYTES
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries
+from tarlake.shards.checksums import PIECE
 from tarlake.storage.watch import Watch
 
 _CHUNK_BYTES = 512 << 20
 _HELD_CHUNK_BYTES = 128 << 20  # where fetched bytes wait in memory
+_LEAST_SLICE_BYTES = 8 << 10
+_SHARED_LANES = 2  # with the nodes before and after
 _TINY_DATASET_BYTES = 32 << 20
 _TINY_BLOCK_BYTES = 64 << 10
 
@@ -27,6 +30,7 @@ class Backend:
     view: View
     order: Order
     pace: Pace
+    may_cache: bool  # false for a source whose mix leaves it no room
 
     def supply(self, watch: Watch) -> Supply:
         snapshot = self.view.snapshot
@@ -37,8 +41,13 @@ class Backend:
         is_tiny = snapshot.size <= min(_TINY_DATASET_BYTES, snapshot.cache.size)
         return Blocks(snapshot, watch, is_tiny and self._block_bytes < _TINY_BLOCK_BYTES)
 
-    def chunk_bytes(self, processes: int) -> int:
-        """How much to plan at once, where this many processes of the rank take turns at steps."""
+    def chunk_examples(self, processes: int) -> int:
+        """How many to plan at once, where this many processes of the rank take turns at steps."""
+        is_held = not self.view.snapshot.is_local and not self.uses_cache
+        waste = PIECE if is_held and not self.view.kind.is_record else 0
+        return reader.chunk_examples(self.view, self._chunk_bytes(processes), waste)
+
+    def _chunk_bytes(self, processes: int) -> int:
         cache = self.view.snapshot.cache
         if self.view.snapshot.is_local:
             return _CHUNK_BYTES
@@ -55,7 +64,10 @@ class Backend:
             return []
         indices, low, high = placed
         slice_bytes = self.pace.batch_size * self.view.kind.size // self.order.length
-        if not self.order.shuffle and self.pace.world_size > 1 and slice_bytes >= GAP_BYTES:
+        least = GAP_BYTES  # the ranks of one node share whole blocks
+        if self.pace.world_size > ranks_on_node():
+            least = _LEAST_SLICE_BYTES if self.view.kind.is_record else PIECE
+        if not self.order.shuffle and self.pace.world_size > 1 and slice_bytes >= least:
             # The rest of the block belongs to other ranks, and is large enough to skip.
             starts = boundaries(counts)[:-1]
             low = np.maximum(low, np.repeat(np.minimum.reduceat(indices, starts), counts))
@@ -64,12 +76,10 @@ class Backend:
 
     @cached_property
     def uses_cache(self) -> bool:
-        snapshot = self.view.snapshot
-        return (
-            not snapshot.is_local
-            and snapshot.cache.size >= self.cache_needed
-            and snapshot.cache.is_writable()
-        )
+        cache = self.view.snapshot.cache
+        if self.view.snapshot.is_local or not self.may_cache:
+            return False
+        return cache.room() >= self.cache_needed and cache.is_writable()
 
     @property
     def cache_needed(self) -> int:
@@ -84,5 +94,7 @@ class Backend:
         """The size of the blocks that this node's ranks are part-way through at any moment."""
         if not self.order.shuffle:
             return self._block_bytes * ranks_on_node()
-        lanes = self.order.lanes // math.gcd(self.order.lanes, self.pace.world_size) * ranks_on_node()
+        lanes = -(-self.order.lanes * ranks_on_node() // self.pace.world_size)
+        if self.order.lanes % self.pace.world_size:
+            lanes += _SHARED_LANES
         return self._block_bytes * min(lanes, self.order.lanes) * GROUP_BLOCKS

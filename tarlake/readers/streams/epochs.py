@@ -2,21 +2,30 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from tarlake.readers.batches.batch import Batch, Step
 from tarlake.readers.batches.stages import Pipeline
+from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.order.steps import Draws, Pace, Place
 from tarlake.readers.streams.description import Loops
+from tarlake.readers.streams.prefetch import ahead_of_the_loop
 from tarlake.readers.streams.state import entry
-from tarlake.storage.watch import Counts
+from tarlake.storage.watch import Counts, Watch
 from tarlake.transforms.layout import Origin
 
 log = logging.getLogger("tarlake")
+
+
+class Loop(NamedTuple):
+    """What all sources of one loop share."""
+
+    counts: Counts
+    watch: Watch
+    buffers: Buffers
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Epochs(ABC):
     shuffle: bool
     lanes: int
     loops: Loops
+    prefetch: bool
 
     @abstractmethod
     def ranked(self, needs_rank: bool) -> Self: ...
@@ -46,8 +56,19 @@ class Epochs(ABC):
         """The most examples to draw at once, where this many processes of the rank take turns at steps."""
 
     @abstractmethod
-    def inputs(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
-        """What enters the pipeline at each step of `chunks()`, which it may call again, in any thread."""
+    def cache_needs(self) -> tuple[int, int]:
+        """The bytes of the block cache that a loop keeps in use, and that cache's size."""
+
+    @abstractmethod
+    def without_cache(self) -> Self: ...
+
+    @abstractmethod
+    def reads(self, chunks: Iterator[Draws], loop: Loop) -> Generator[tuple[Any, int], None, None]:
+        """What is read for each step, with its bytes. None of the user's code runs, so any thread may."""
+
+    @abstractmethod
+    def assembled(self, read: Any) -> Batch:
+        """What enters the pipeline, from one of the `reads`."""
 
     @abstractmethod
     def sample_input(self, spread: bool = False) -> Batch:
@@ -61,15 +82,15 @@ class Epochs(ABC):
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """With the order of saved `settings`. Raises `InputError` if they are of other data."""
 
-    def batches(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
-        survey = partial(self.sample_input, spread=True)
-        with closing(self.inputs(chunks, counts)) as inputs:
-            for batch in inputs:
-                yield self.pipeline.run(batch, survey)
+    def finished(self, read: Any) -> Batch:
+        return self.pipeline.run(self.assembled(read), self._survey)
+
+    def _survey(self) -> Batch:
+        return self.sample_input(spread=True)
 
     def sample(self, spread: bool = False) -> Batch:
         """A batch that shows what the pipeline gives. Nothing of it is counted."""
-        return self.pipeline.run(self.sample_input(spread), partial(self.sample_input, spread=True))
+        return self.pipeline.run(self.sample_input(spread), self._survey)
 
     def __len__(self) -> int:
         return self.pace.steps(self.length)
@@ -93,11 +114,11 @@ class Epochs(ABC):
             log.warning("A stream has no batch in an epoch: %s.", reason)
             return
         most = self.chunk_examples(which.step)
-        chunks = partial(
-            self.pace.chunks, self.length, self.lanes if self.shuffle else None, place, which, most
-        )
-        with closing(self.batches(chunks, counts)) as batches:
-            for batch in batches:
+        chunks = self.pace.chunks(self.length, self.lanes if self.shuffle else None, place, which, most)
+        loop = Loop(counts, Watch(counts), Buffers())
+        with closing(ahead_of_the_loop(self.reads(chunks, loop), self.prefetch, loop.watch)) as reads:
+            for read in reads:
+                batch = self.finished(read)
                 for transform, counted in batch.counted:
                     transform.counted(counted)
                     for name, amount in counted.items():

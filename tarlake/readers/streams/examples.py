@@ -1,11 +1,11 @@
 """The epochs of one view: its examples in their order."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -19,14 +19,15 @@ from tarlake.readers.fetch.plan import Plan
 from tarlake.readers.fetch.supply import Supply
 from tarlake.readers.order.order import Order, example_seeds
 from tarlake.readers.order.steps import Draws
-from tarlake.readers.streams import damage, prefetch, state
+from tarlake.readers.streams import damage, state
 from tarlake.readers.streams.advice import advise
 from tarlake.readers.streams.backend import Backend
-from tarlake.readers.streams.epochs import Epochs
+from tarlake.readers.streams.epochs import Epochs, Loop
+from tarlake.readers.streams.prefetch import BURST_BYTES
 from tarlake.readers.streams.ranks import Ranks
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries
-from tarlake.storage.watch import Counts, Watch
+from tarlake.storage.watch import Counts
 from tarlake.text.tokenizers import ASSET
 from tarlake.transforms.layout import Origin
 
@@ -47,11 +48,13 @@ class Examples(Epochs):
     view: View
     block: int
     max_skipped: int  # negative where damage raises
-    prefetch: bool
+    may_cache: bool = True
 
-    @cached_property
+    @property
     def backend(self) -> Backend:
-        return Backend(self.view, Order(self.length, self.block, self.lanes, self.shuffle), self.pace)
+        return Backend(
+            self.view, Order(self.length, self.block, self.lanes, self.shuffle), self.pace, self.may_cache
+        )
 
     def ranked(self, needs_rank: bool) -> Self:
         rank, world_size = self.ranks.find(needs_rank)
@@ -83,7 +86,7 @@ class Examples(Epochs):
         return examples
 
     def chunk_examples(self, processes: int) -> int:
-        return reader.chunk_examples(self.view, self.backend.chunk_bytes(processes))
+        return self.backend.chunk_examples(processes)
 
     def sample_input(self, spread: bool = False) -> Batch:
         if spread:
@@ -95,51 +98,58 @@ class Examples(Epochs):
         batch = damage.read_around(self.view, indices, valid, self.max_skipped, Counts())
         return self._labelled(batch, indices, valid, example_seeds(hash_words(self.seed), indices))
 
-    def inputs(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
-        watch = Watch(counts)
-        return prefetch.batches(self._bursts(chunks(), watch, counts), self.prefetch, watch)
+    def cache_needs(self) -> tuple[int, int]:
+        backend = self.backend
+        return (backend.cache_needed, self.view.snapshot.cache.size) if backend.uses_cache else (0, 0)
 
-    def _bursts(
-        self, chunks: Iterator[Draws], watch: Watch, counts: Counts
-    ) -> Generator[list[Batch], None, None]:
-        with closing(self.backend.supply(watch)) as supply, closing(Files(supply)) as files:
-            planned: Iterator[Any] = (self._draw(draws, supply) for draws in chunks)
+    def without_cache(self) -> Self:
+        return replace(self, may_cache=False)
+
+    def reads(self, chunks: Iterator[Draws], loop: Loop) -> Generator[tuple[Batch, int], None, None]:
+        backend = self.backend
+        with closing(backend.supply(loop.watch)) as supply, closing(Files(supply)) as files:
+            planned: Iterator[Any] = (self._draw(draws, backend, supply) for draws in chunks)
             if not self.view.snapshot.is_local:  # the next chunk is fetched while this one is read
                 planned = (this for this, _ in pairwise(chain(planned, [None])))
             for drawn in planned:
-                files.use(drawn.plan.ranges if drawn.plan else [])
-                files.refresh()
-                for burst in prefetch.bursts(
-                    self._read(drawn, files, counts), drawn.plan and drawn.plan.sizes
-                ):
-                    yield burst
-                    files.refresh()
+                yield from self._read(drawn, files, loop)
 
-    def _draw(self, draws: Draws, supply: Supply) -> _Drawn:
+    def assembled(self, read: Any) -> Batch:
+        return cast(Batch, read)
+
+    def _draw(self, draws: Draws, backend: Backend, supply: Supply) -> _Drawn:
         epochs = draws.epochs if (draws.epochs != draws.epochs[0]).any() else draws.epochs[:1]
         seeds = hash_words(*draws.salt, self.seed, epochs)
-        placed = self.backend.order.place(seeds, draws.positions)
+        placed = backend.order.place(seeds, draws.positions)
         plan = None
         with suppress(DamageError):
-            segments = self.backend.segments(placed, draws.counts)
+            segments = backend.segments(placed, draws.counts)
             plan = reader.plan(self.view, supply, placed.indices, draws.counts, segments)
         return _Drawn(draws, placed.indices, example_seeds(seeds, placed.indices), plan)
 
-    def _read(self, drawn: _Drawn, files: Files, counts: Counts) -> Iterator[Batch]:
+    def _read(self, drawn: _Drawn, files: Files, loop: Loop) -> Iterator[tuple[Batch, int]]:
         draws, all_indices, seeds, plan = drawn
         has_filler = not draws.valid.all()
+        if plan is not None:
+            files.use(plan.ranges, plan.maps)
         for step, (first, stop) in enumerate(pairwise(boundaries(draws.counts).tolist())):
             indices = all_indices[first:stop].copy()
             valid = draws.valid[first:stop].copy()
             try:
-                batch = plan.read(step, files) if plan else reader.read(self.view, indices, counts)
+                if plan is None:
+                    batch = reader.read(self.view, indices, loop.counts)
+                else:
+                    batch = plan.read(step, files, loop.buffers)
             except DamageError:
                 if self.max_skipped < 0:
                     raise
-                batch = damage.read_around(self.view, indices, valid, self.max_skipped, counts)
+                batch = damage.read_around(self.view, indices, valid, self.max_skipped, loop.counts)
             if has_filler and not valid.all():
                 batch.mark(valid)
-            yield self._labelled(batch, indices, valid, seeds[first:stop])
+            yield (
+                self._labelled(batch, indices, valid, seeds[first:stop]),
+                plan.sizes[step] if plan else BURST_BYTES,
+            )
 
     def _labelled(self, batch: Batch, indices: Ints, valid: Any, seeds: Words) -> Batch:
         batch.values["__index__"] = indices

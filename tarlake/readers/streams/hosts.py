@@ -3,8 +3,8 @@
 A framework does not tell a dataset that it has wrapped it, so only the call stack shows who is asking.
 """
 
-import inspect
-from types import FrameType
+import sys
+import traceback
 
 from tarlake.errors import InputError
 
@@ -18,11 +18,8 @@ def refusal(world_size: int, loses_state: bool = False) -> InputError | None:
 
     `loses_state` says that the caller is moving it away from a loaded state.
     """
-    callers: dict[str, FrameType] = {}
-    frame = inspect.currentframe()
-    while frame is not None:
-        callers[frame.f_globals.get("__name__", "")] = frame
-        frame = frame.f_back
+    # Not this frame itself, whose variables would then hold all the others in a cycle.
+    callers = {frame.f_globals.get("__name__"): frame for frame, _ in traceback.walk_stack(sys._getframe(1))}
     if "accelerate.data_loader" in callers and "transformers.trainer" in callers:
         return InputError(
             "transformers' Trainer would batch and shard this stream a second time. Use "

@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import tee
 from numbers import Real
 from typing import Any, Self
 
@@ -20,11 +21,10 @@ from tarlake.readers.order.order import MOST_LANES
 from tarlake.readers.order.schedule import LEAST_SHARE, Schedule
 from tarlake.readers.order.steps import Draws, Pace, Place
 from tarlake.readers.streams.description import Loops
-from tarlake.readers.streams.epochs import Epochs
+from tarlake.readers.streams.epochs import Epochs, Loop
 from tarlake.readers.streams.state import entry
 from tarlake.readers.streams.stream import Stream, epochs_of, made_of
 from tarlake.runs import Ints, boundaries, grouped
-from tarlake.storage.watch import Counts
 from tarlake.transforms.layout import Origin
 
 log = logging.getLogger("tarlake")
@@ -77,29 +77,58 @@ class Mixing(Epochs):
         return replace(self, sources=sources, weights=weights, seed=seed, lanes=lanes)
 
     def chunk_examples(self, processes: int) -> int:
-        own = (self.sources[at].chunk_examples(processes) / self.weights[at] for at in self._schedules)
-        return int(min(*own, CHUNK_EXAMPLES, _CHUNK_POSITIONS // (self.pace.world_size * processes)))
+        """All sources together then plan as many bytes as one would alone."""
+        load = sum(
+            self.weights[at] / source.chunk_examples(processes) for at, source in self._sharing().items()
+        )
+        return int(min(1 / load, CHUNK_EXAMPLES, _CHUNK_POSITIONS // (self.pace.world_size * processes)))
+
+    def cache_needs(self) -> tuple[int, int]:
+        needs, sizes = zip(*(source.cache_needs() for source in self._sharing().values()))
+        return sum(needs), max(sizes)
+
+    def without_cache(self) -> Self:
+        return replace(self, sources=tuple(source.without_cache() for source in self.sources))
 
     def sample_input(self, spread: bool = False) -> Batch:
         first = next(iter(self._schedules))
         batch = self.sources[first].sample(spread)
         return self.merger.merge([(first, np.arange(len(batch.seeds)), batch)])
 
-    def inputs(self, chunks: Callable[[], Iterator[Draws]], counts: Counts) -> Generator[Batch, None, None]:
+    def reads(self, chunks: Iterator[Draws], loop: Loop) -> Generator[tuple[Any, int], None, None]:
+        sources = self._sharing()
+        chunks, *copies = tee(chunks, 1 + len(sources))
         with ExitStack() as stack:
-            batches = {
-                at: stack.enter_context(
-                    closing(self.sources[at].batches(partial(self._own, at, chunks), counts))
-                )
-                for at in self._schedules
+            reads = {
+                at: stack.enter_context(closing(source.reads(self._own(at, own), loop)))
+                for (at, source), own in zip(sources.items(), copies)
             }
-            for draws in chunks():
+            for draws in chunks:
                 owners = np.empty_like(draws.positions)
                 positions = self._positions(draws)
                 for at, schedule in self._schedules.items():
                     owners[schedule.tickets(positions)[0]] = at
                 for step in np.split(owners, boundaries(draws.counts)[1:-1]):
-                    yield self.merger.merge([(at, places, next(batches[at])) for at, places in grouped(step)])
+                    taken = [(at, places, *next(reads[at])) for at, places in grouped(step)]
+                    yield taken, sum(size for _, _, _, size in taken)
+
+    def assembled(self, read: Any) -> Batch:
+        return self.merger.merge(
+            [(at, places, self.sources[at].finished(own)) for at, places, own, _ in read]
+        )
+
+    def _sharing(self) -> dict[int, Epochs]:
+        """The sources in use. Where the cache is too small for all, those that gain most have it."""
+        sources = {at: self.sources[at] for at in self._schedules}
+        needs = {at: source.cache_needs() for at, source in sources.items()}
+        used = 0
+        for at in sorted(sources, key=lambda at: needs[at][0] / self.weights[at]):
+            need, size = needs[at]
+            if used + need <= size:
+                used += need
+            elif need:
+                sources[at] = sources[at].without_cache()
+        return sources
 
     @cached_property
     def _schedules(self) -> dict[int, Schedule]:
@@ -109,10 +138,10 @@ class Mixing(Epochs):
     def _positions(self, draws: Draws) -> Ints:
         return draws.epochs * self.length + draws.positions
 
-    def _own(self, at: int, chunks: Callable[[], Iterator[Draws]]) -> Iterator[Draws]:
+    def _own(self, at: int, chunks: Iterator[Draws]) -> Iterator[Draws]:
         """One source's draws, without the steps in which it has none."""
         source, schedule = self.sources[at], self._schedules[at]
-        for draws in chunks():
+        for draws in chunks:
             places, tickets = schedule.tickets(self._positions(draws))
             if len(places):
                 passes, positions = np.divmod(
@@ -161,8 +190,11 @@ def mix(
     seed = whole_number("seed", seed, 0, 2**64 - 1)
     merger = Merger.of({at: (source.pipeline.layout, source.sample()) for at, source in used.items()})
     loops = Loops.of_all("mix", [source.loops for source in used.values()])
+    prefetch = any(source.prefetch for source in sources)
     pipeline = Pipeline(merger.layout, formats.pop())
-    epochs = Mixing(pipeline, pace, length, seed, True, sources[0].lanes, loops, sources, shares, merger)
+    epochs = Mixing(
+        pipeline, pace, length, seed, True, sources[0].lanes, loops, prefetch, sources, shares, merger
+    )
     if same_tokenizer and len(urls := list(epochs.tokenizers().values())) > 1:
         raise InputError(
             f"{urls[0]} and {urls[1]} were written with different tokenizers, so one id would stand for two "

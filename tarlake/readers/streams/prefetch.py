@@ -1,40 +1,50 @@
 """Reading ahead of the loop, in a thread. Batches pass from it in bursts, as each handover takes time."""
 
-from collections.abc import Generator, Iterator
+import threading
+from collections.abc import Generator
 from contextlib import closing
+from typing import Any
 
-from tarlake.readers.batches.batch import Batch
 from tarlake.storage.watch import Watch
 from tarlake.workers import ahead
 
-_BURST_BYTES = 1 << 20
+BURST_BYTES = 1 << 20
+
 _BURST_STEPS = 128
 _BURSTS_AHEAD = 2
+_MOST_THREADS = 8  # of a process. Further streams, as in a wide zip, read in the loop's thread
 
 
-def bursts(batches: Iterator[Batch], sizes: list[int] | None) -> Iterator[list[Batch]]:
-    """`sizes` are the bytes of each batch, if they are known."""
-    burst: list[Batch] = []
-    size = 0
-    try:
-        for step, batch in enumerate(batches):
-            burst.append(batch)
-            size += sizes[step] if sizes else _BURST_BYTES
-            if size >= _BURST_BYTES or len(burst) >= _BURST_STEPS:
-                yield burst
-                burst = []
-                size = 0
-    except Exception:
-        yield burst  # so that the error comes at its own step
-        raise
-    yield burst
-
-
-def batches(
-    bursts: Generator[list[Batch], None, None], in_thread: bool, watch: Watch
-) -> Generator[Batch, None, None]:
-    with ahead(bursts, _BURSTS_AHEAD, watch.cancel) if in_thread else closing(bursts) as coming:
+def ahead_of_the_loop(
+    reads: Generator[tuple[Any, int], None, None], in_thread: bool, watch: Watch
+) -> Generator[Any, None, None]:
+    """From each step's read and its bytes, to the reads alone."""
+    if not in_thread or sum(one.name == "tarlake-prefetch" for one in threading.enumerate()) >= _MOST_THREADS:
+        with closing(reads):
+            yield from (read for read, _ in reads)
+        return
+    with ahead(_bursts(reads), _BURSTS_AHEAD, watch.cancel) as coming:
         for burst in coming:
             burst.reverse()
             while burst:  # so that a batch's memory is free once the loop is done with it
                 yield burst.pop()
+
+
+def _bursts(reads: Generator[tuple[Any, int], None, None]) -> Generator[list[Any], None, None]:
+    burst = []
+    total = 0
+    most = 1  # it doubles, so that the first batch waits for no other
+    try:
+        with closing(reads):
+            for read, size in reads:
+                burst.append(read)
+                total += size
+                if total >= BURST_BYTES or len(burst) >= most:
+                    yield burst
+                    burst = []
+                    total = 0
+                    most = min(2 * most, _BURST_STEPS)
+    except Exception:
+        yield burst  # so that the error comes at its own step
+        raise
+    yield burst

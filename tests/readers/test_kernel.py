@@ -1,0 +1,126 @@
+"""The C kernel against its oracle. `scripts/sanitize` runs this file under AddressSanitizer."""
+
+import itertools
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xxhash
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tarlake.readers.fetch import copying
+from tarlake.readers.fetch.copying import ALTERED, CUT, DONE, Opened, copy_in_python
+from tests.conftest import skip_outside_ci
+
+PIECE = 65_536
+CONTENT = np.random.default_rng(0).bytes(4 * PIECE)
+SALTS = itertools.count()
+EDGES = st.builds(
+    lambda piece, near, by: piece * PIECE + near + by,
+    st.integers(0, 3),
+    st.sampled_from([0, 128, 1024, 4096, 30_000, PIECE - 4096]),
+    st.integers(-2, 2),
+)
+WILD = st.sampled_from([-(2**63), -1, 0, 1, PIECE, 2**31, 2**60, 2**60 + 1, 2**63 - 1])
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    if copying.kernel is None:
+        skip_outside_ci("the kernel is not built")
+    return copying.kernel
+
+
+def copies_of(bounds, size, offset=0):
+    """For runs of a member that lies at `offset`: the copies, end to end, and the member's checksums."""
+    rows, place = [], 0
+    for start, stop in bounds:
+        first, last = start // PIECE * PIECE, min(-(-stop // PIECE) * PIECE, size)
+        rows.append([0, offset + start, offset + stop, place, offset + first, offset + last, start // PIECE])
+        place += stop - start
+    pieces = [CONTENT[at : min(at + PIECE, size)] for at in range(0, size, PIECE)]
+    return np.array(rows).T.copy(), np.array(list(map(xxhash.xxh3_64_intdigest, pieces)), np.uint64), place
+
+
+@settings(max_examples=1500)
+@given(st.data(), EDGES, st.integers(0, 600), st.sampled_from(["bytes", "descriptor", "mapping"]))
+def test_the_kernel_equals_its_oracle_also_on_damage_and_bad_offsets(
+    kernel, tmp_path_factory, data, size, offset, way
+):
+    size = max(size, 1)
+    places = (EDGES | st.integers(0, size)).map(lambda at: min(max(at, 0), size))
+    runs = data.draw(st.lists(st.tuples(places, places).map(sorted), min_size=1, max_size=5))
+    bounds = [(min(start, size - 1), max(stop, min(start, size - 1) + 1)) for start, stop in runs]
+    copies, checksums, total = copies_of(bounds, size, offset + 7)
+    stored = bytearray(offset) + CONTENT[:size]
+    fault = data.draw(st.sampled_from([None, None, "flip", "cut", "number", "shift", "closed"]))
+    shift = data.draw(WILD) if fault == "shift" else -7
+    if fault == "flip":
+        stored[offset + min(data.draw(places), size - 1)] ^= 1
+    elif fault == "cut":
+        del stored[offset + data.draw(places) :]
+    elif fault == "number":
+        at = data.draw(st.integers(0, 6)), data.draw(st.integers(0, len(bounds) - 1))
+        copies[at] = data.draw(
+            WILD | EDGES.map(lambda by: int(copies[at]) + by) | EDGES.map(lambda by: int(copies[at]) - by)
+        )
+    (path := tmp_path_factory.getbasetemp() / "member").write_bytes(stored)
+    with path.open("rb") as file:
+        contents = {"bytes": bytes(stored), "descriptor": file.fileno(), "mapping": kernel.map(file) or b""}
+        results = []
+        for copy, content in (kernel.copy, contents[way]), (copy_in_python, file.fileno()):
+            out, opened = np.zeros(total, np.uint8), None if fault == "closed" else Opened(content, shift)
+            status, at = copy(copies, 0, len(bounds), [opened], checksums, out, next(SALTS))
+            done = sum(stop - start for start, stop in bounds[:at])
+            results.append((status, at, out[:done].tobytes() if fault != "number" or not status else None))
+    if fault in ("number", "shift"):  # where a piece is both wrong and cut, either may be found first
+        results = [(ALTERED if status == CUT else status, *rest) for status, *rest in results]
+    assert results[0] == results[1]
+    if fault is None:
+        assert results[0] == (DONE, len(bounds), b"".join(CONTENT[start:stop] for start, stop in bounds))
+
+
+def test_a_noted_piece_is_checked_again_in_the_very_bytes_that_are_read(kernel):
+    copies, checksums, total = copies_of([(9000, 9100), (20_000, 20_100)], PIECE)
+    out, salt = np.zeros(total, np.uint8), next(SALTS)
+    assert kernel.copy(copies, 0, 2, [Opened(CONTENT, 0)], checksums, out, salt) == (DONE, 2)
+    altered = CONTENT[:20_099] + bytes([CONTENT[20_099] ^ 1]) + CONTENT[20_100:]
+    assert kernel.copy(copies, 0, 2, [Opened(altered, 0)], checksums, out, salt) == (ALTERED, 1)
+    assert kernel.copy(copies, 0, 2, [Opened(altered, 0)], checksums, out, next(SALTS)) == (ALTERED, 0)
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "file"), [(-1, 1, None), (0, 2, None), (1, 0, None), (0, 1, ("text", 0)), (0, 1, ())]
+)
+def test_arguments_that_make_no_sense_are_an_exception(kernel, begin, end, file):
+    copies, checksums, total = copies_of([(0, 10)], 10)
+    with pytest.raises((ValueError, TypeError, IndexError)):
+        kernel.copy(copies, begin, end, [file], checksums, np.zeros(total, np.uint8), 0)
+
+
+BUS_ERRORS = """
+import faulthandler, mmap, os, sys
+import numpy as np
+from tarlake.readers.fetch.copying import CUT, kernel
+with open(sys.argv[1], "r+b") as file:
+    ours, theirs = kernel.map(file), mmap.mmap(file.fileno(), 0)
+    file.truncate(0)
+copies = np.array([[0], [0], [10], [0], [0], [10], [0]])
+for handle in (faulthandler.disable, faulthandler.enable):
+    handle()
+    found = kernel.copy(copies, 0, 1, [(ours, 0)], np.zeros(1, np.uint64), bytearray(10), 0)
+    print(found == (CUT, 0), flush=True)
+theirs[0]
+"""
+
+
+def test_a_bus_error_ends_a_copy_and_any_other_still_ends_the_process(kernel, tmp_path):
+    (tmp_path / "file").write_bytes(CONTENT)
+    ended = subprocess.run(
+        [sys.executable, "-c", BUS_ERRORS, tmp_path / "file"], capture_output=True, text=True
+    )
+    assert (ended.stdout.split(), ended.returncode) == (["True", "True"], -signal.SIGBUS)
+    assert "Bus error" in ended.stderr
