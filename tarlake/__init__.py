@@ -8,6 +8,12 @@ from tarlake.release import RELEASE as __version__
 
 if TYPE_CHECKING:
     from tarlake import transforms
+    from tarlake.lake.annotate import annotate
+    from tarlake.lake.compact import compact
+    from tarlake.lake.copy import copy
+    from tarlake.lake.delete import delete
+    from tarlake.lake.restore import restore
+    from tarlake.lake.tags import tag, untag
     from tarlake.readers.dataset import Dataset, open
     from tarlake.readers.streams.mix import mix
     from tarlake.readers.streams.stream import Stream
@@ -25,9 +31,16 @@ __all__ = [
     "TarlakeError",
     "Writer",
     "__version__",
+    "annotate",
+    "compact",
+    "copy",
+    "delete",
     "mix",
     "open",
+    "restore",
+    "tag",
     "transforms",
+    "untag",
     "write",
     "zip",
 ]
@@ -37,8 +50,15 @@ _HOMES = {
     "Dataset": "readers.dataset",
     "Stream": "readers.streams.stream",
     "Writer": "writers.writer",
+    "annotate": "lake.annotate",
+    "compact": "lake.compact",
+    "copy": "lake.copy",
+    "delete": "lake.delete",
     "mix": "readers.streams.mix",
     "open": "readers.dataset",
+    "restore": "lake.restore",
+    "tag": "lake.tags",
+    "untag": "lake.tags",
     "write": "writers.custom",
     "zip": "readers.streams.zip",
 }

@@ -29,8 +29,9 @@ ALLOWED = {
     "readers/streams": {*BELOW, "transforms", "text", *READERS - {"readers"}},
     "readers": {*BELOW, *READERS, "text"},
     "integrations": READERS,
+    "lake": {*BELOW, "readers", "readers/views", "writers", "writers/inputs"},
     "preview": {*BELOW, *MODALITIES, *READERS, "transforms"},
-    "cli": {*BELOW, *MODALITIES, *READERS, "transforms", "writers", "writers/inputs", "preview"},
+    "cli": {*BELOW, *MODALITIES, *READERS, "transforms", "writers", "writers/inputs", "preview", "lake"},
 }
 
 

@@ -18,6 +18,7 @@ from tarlake.cli import (
     gc,
     history,
     info,
+    lake,
     ls,
     query,
     show,
@@ -73,6 +74,12 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.add_typer(write.app, name="write", epilog=examples.epilog("write"))
 app.command()(adopt.adopt)
+app.command()(lake.delete)
+app.command()(lake.annotate)
+app.command()(lake.compact)
+app.command()(lake.tag)
+app.command()(lake.restore)
+app.command()(lake.copy)
 app.command()(ls.ls)
 app.command()(info.info)
 app.command()(history.log)

@@ -22,18 +22,19 @@ def gc(
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Remove the files that no version needs. A dry run without --yes."""
-    from tarlake.manifests import garbage
+    from tarlake.manifests import garbage, remnants
     from tarlake.storage.store import Store
 
     store = Store.at(dataset, options.storage_options(storage_option))
     found = garbage.find(store, keep)
     if yes:
         found = garbage.remove(store, found)
+    left = remnants.find(store, found.versions)
     total = sum(found.files.values())
     if as_json:
         files = [{"url": store.name_of(path), "bytes": size} for path, size in found.files.items()]
         report = {"url": str(store), "dry_run": not yes, "versions": found.versions, "bytes": total}
-        say_json(report | {"files": files, "running": found.running})
+        say_json(report | {"files": files, "running": found.running, "deleted_held_by": left._asdict()})
         return
     if found.versions:
         which = f"{counted(len(found.versions), 'version')}: {listing(found.versions)}"
@@ -46,6 +47,17 @@ def gc(
             say(f"  and {len(found.files) - _SHOWN_FILES:,} more, which --json lists")
     if found.running:
         say(f"Spared the files of {counted(len(found.running), 'write')} with a lease under an hour old.")
+    if left.uncompacted:
+        say(f"The shards still hold {counted(left.uncompacted, 'deleted record')}: run `tarlake compact`.")
+    if left.versions:
+        say(f"Earlier versions still hold deleted records: {listing(left.versions)}. --keep 1 expires them.")
+    if left.tags:
+        say(f"Tags still hold deleted records: {listing(left.tags)}. `tarlake tag --remove` lets them go.")
+    if left.adopted:
+        say(
+            f"Adopted shards still hold deleted records: {listing(left.adopted)}. "
+            "Remove them yourself, after `tarlake compact` has copied their other records."
+        )
     if not (found.files or found.versions):
         say(f"{store} has nothing to remove.")
     elif not yes:

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 import typer
 
 from tarlake.cli import options
+from tarlake.cli.commits import deed
 from tarlake.cli.info import brief, describe_field
 from tarlake.cli.output import DAMAGE, counted, say, say_json, say_table
 from tarlake.errors import InputError
 from tarlake.sizes import format_size
 
-_SECTIONS = ("fields", "metadata", "stats", "assets", "skipped", "provenance")
+_SECTIONS = ("fields", "metadata", "stats", "assets", "skipped", "tags", "provenance")
+_WRITES = ("create", "append", "overwrite")
 
 
 def log(
@@ -36,16 +38,34 @@ def log(
 def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     if (commit := entry.get("commit")) is None:
         return str(entry["version"]), entry["state"], *[""] * 5
-    counts = f"{commit['records']:,}", f"{entry['records']:,}", format_size(entry["bytes"])
+    written = f"{commit['records']:,}"
     maker = brief(commit["provenance"].get("converter", "Writer"))
-    return str(entry["version"]), commit["time"], commit["mode"], *counts, maker
+    if commit["mode"] not in _WRITES:
+        written = ""
+        maker = brief(deed(commit))
+    version = " ".join([str(entry["version"]), *(f"({name})" for name in entry["tags"])])
+    return (
+        version,
+        commit["time"],
+        commit["mode"],
+        written,
+        f"{entry['records']:,}",
+        format_size(entry["bytes"]),
+        maker,
+    )
 
 
 def diff(
     dataset: options.Dataset,
-    first: Annotated[int | None, typer.Argument(metavar="A", help="Default: the version before B.")] = None,
-    second: Annotated[int | None, typer.Argument(metavar="B", help="Default: the latest version.")] = None,
-    version: Annotated[int | None, typer.Option("--version", metavar="N", help="The same as B.")] = None,
+    first: Annotated[
+        Any, typer.Argument(metavar="A", parser=options.version_of, help="Default: the version before B.")
+    ] = None,
+    second: Annotated[
+        Any, typer.Argument(metavar="B", parser=options.version_of, help="Default: the latest version.")
+    ] = None,
+    version: Annotated[
+        Any, typer.Option("--version", metavar="N", parser=options.version_of, help="The same as B.")
+    ] = None,
     as_json: options.Json = False,
     storage_option: options.StorageOptions = None,
 ) -> None:
@@ -63,7 +83,10 @@ def diff(
     if as_json:
         say_json(change)
         return
-    before, after, rows = change["from"], change["to"], []
+    before = change["from"]
+    after = change["to"]
+    operations = [commit for commit in change["commits"] if commit["mode"] not in _WRITES]
+    rows = [(commit["mode"], f"version {commit['version']}", brief(deed(commit))) for commit in operations]
     for name in ("records", "rows", "bytes"):
         if before[name] != after[name]:
             rows.append((name, "", f"{before[name]:,} -> {after[name]:,} ({after[name] - before[name]:+,})"))
@@ -74,6 +97,8 @@ def diff(
     if change["shards"]["reordered"]:
         rows.append(("shards", "reordered", ""))
     for section in _SECTIONS:
+        if section == "provenance" and operations:  # their lines have told it
+            continue
         rows += [(section, name, _both(section, *ends.values())) for name, ends in change[section].items()]
     say(f"Version {before['version']} -> {after['version']} of {store}{'' if rows else ': no difference'}")
     say_table(rows)

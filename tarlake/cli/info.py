@@ -39,20 +39,28 @@ def show(summary: dict[str, Any]) -> None:
         ("records", f"{summary['records']:,}"),
         ("size", f"{format_size(summary['bytes'])} in {counted(len(shards), 'shard')}"),
     ]
+    if summary["deleted"]:
+        overview.append(
+            ("deleted", f"{counted(summary['deleted'], 'record')}, in the shards until `tarlake compact`")
+        )
     if adopted := sum(shard["adopted"] for shard in shards):
         overview.append(("adopted", f"{counted(adopted, 'shard')}, read in place"))
     if summary["rows"]:
         overview.append(("rows", f"{summary['rows']:,} in {counted(summary['sequences'], 'sequence')}"))
     if summary["skipped"]:
         overview.append(("skipped", reasons(summary["skipped"])))
+    statistics = "Statistics"
+    if summary["stats_include_deleted"]:
+        statistics += " (they include deleted records until `tarlake compact`)"
     sections: dict[str, list[Any]] = {
         "Fields": [(name, *describe_field(field)) for name, field in summary["fields"].items()],
         "Metadata": [
             (name, column["type"], "nullable" if column["nullable"] else "")
             for name, column in summary["metadata"].items()
         ],
-        "Statistics": [(name, *_statistics(values)) for name, values in summary["stats"].items()],
+        statistics: [(name, *_statistics(values)) for name, values in summary["stats"].items()],
         "Assets": [(name, format_size(asset["bytes"])) for name, asset in summary["assets"].items()],
+        "Tags": [(name, f"version {number}") for name, number in summary["tags"].items()],
         "Provenance": _provenance(commit["provenance"]),
         "Shards": [
             (

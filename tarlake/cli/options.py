@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
 import json
+import re
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -19,6 +20,11 @@ class WriteMode(StrEnum):
     overwrite = "overwrite"
 
 
+def version_of(text: str) -> int | str:
+    """A version's number, or else a tag."""
+    return int(text) if re.fullmatch(r"[+-]?\d{1,100}", text) else text
+
+
 Dataset = Annotated[
     str, typer.Argument(metavar="DATASET", help="A folder, or a URL such as s3://bucket/name.")
 ]
@@ -32,7 +38,10 @@ Ray = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")
 ]
 Repeat = Annotated[bool, typer.Option("--repeat", help="Append sources that the dataset has, once more.")]
-Version = Annotated[int | None, typer.Option("--version", metavar="N", help="Default: the latest version.")]
+Version = Annotated[
+    Any,
+    typer.Option("--version", metavar="N|TAG", parser=version_of, help="Default: the latest version."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 StorageOptions = Annotated[
     list[str] | None,

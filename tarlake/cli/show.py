@@ -58,13 +58,16 @@ def show(
     count = whole_number("--count", usual if count is None else count, 1, _MOST)
     store = Store.at(dataset, options.storage_options(storage_option))
     snapshot = Snapshot(store, versions.load(store, version), Cache.at(None, None))
-    total = snapshot.records
-    first = whole_number("--start", start or 0, -total, total - 1)
-    if key is not None and (first := next(keys.search(snapshot, key), -1)) < 0:
-        hint = f" For the record with that number, pass --start {key}." if key.isdecimal() else ""
-        raise MissingKeyError(
-            f"No record of {snapshot} has the key {key!r}. `tarlake query` lists the keys.{hint}"
-        )
+    total = len(snapshot.live)
+    first = whole_number("--start", start or 0, -total, max(total - 1, 0))
+    if key is not None:
+        record = next(keys.search(snapshot, key), None)
+        if record is None:
+            hint = f" For the record with that number, pass --start {key}." if key.isdecimal() else ""
+            raise MissingKeyError(
+                f"No record of {snapshot} has the key {key!r}. `tarlake query` lists the keys.{hint}"
+            )
+        first = len(snapshot.live.within(0, record))
     numbers = range(total)[first:][:count]
 
     summary: dict[str, Any] = {"url": str(store), "version": snapshot.manifest.version, "records": total}

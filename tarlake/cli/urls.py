@@ -1,7 +1,7 @@
 """`tarlake urls`."""
 
 from tarlake.cli import options
-from tarlake.cli.output import say, say_json
+from tarlake.cli.output import complain, counted, say, say_json
 
 
 def urls(
@@ -15,7 +15,13 @@ def urls(
     from tarlake.storage.store import Store
 
     store = Store.at(dataset, options.storage_options(storage_option))
-    found = [store.name_of(shard.path) for shard in versions.load(store, version).shards]
+    manifest = versions.load(store, version)
+    found = [store.name_of(shard.path) for shard in manifest.shards]
+    if deleted := sum(deletion.records for deletion in manifest.pending):
+        complain(
+            f"These shards still hold {counted(deleted, 'deleted record')}, which a plain reader of tars "
+            "will see. Run `tarlake compact` first, or read through `to_webdataset`."
+        )
     if as_json:
         say_json(found)
     else:

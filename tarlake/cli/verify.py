@@ -41,9 +41,9 @@ def verify(
         manifest = versions.load(store, version)
     except DamageError:
         if as_json:
-            number = version or versions.latest(store)
-            fault = checks.Problem("altered", store.name_of(versions.path_of(number)), [])
-            say_json({"url": str(store), "version": number, "ok": False, "problems": [asdict(fault)]})
+            number = version if isinstance(version, int) else versions.latest(store)
+            faults = list(map(asdict, checks.unreadable(store, number)))
+            say_json({"url": str(store), "version": number, "ok": False, "problems": faults})
         raise
     total, done = checks.total_bytes(manifest), 0
     with progress_bar("Verifying") as show:
@@ -52,7 +52,8 @@ def verify(
             nonlocal done
             show(done := done + size, total)
 
-        problems = checks.verify(store, manifest, advance, quick, workers, ray)
+        tags = manifest.tags.values() if version is None else ()
+        problems = checks.verify(store, manifest, advance, quick, workers, ray, tags)
 
     if as_json:
         verdict = {"url": str(store), "version": manifest.version, "ok": not problems, "quick": quick}
@@ -66,7 +67,7 @@ def verify(
         for problem in problems:
             keys = f": {counted(len(problem.keys), 'record')}, {listing(problem.keys, _SHOWN_KEYS)}"
             say(f"{problem.url} {_FAULTS.get(problem.kind, problem.kind)}{keys if problem.keys else ''}.")
-        advice = "Restore damaged files from a copy, or write the dataset again with --mode overwrite."
+        advice = "Restore damaged files from a copy, or `tarlake delete` the damaged records and compact."
         if all(problem.kind == "repeated_key" for problem in problems):
             advice = "No file is damaged: every record can be read, but a repeated key cannot be looked up."
         say(f"Version {manifest.version} of {store} has {counted(len(problems), 'problem')}. {advice}")

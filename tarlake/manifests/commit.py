@@ -2,21 +2,35 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
-from tarlake.manifests import versions
-from tarlake.manifests.model import Commit, File, Manifest, Mode, Receipt, Sequence, Shard, Statistics
+from tarlake.manifests import segments, versions
+from tarlake.manifests.model import (
+    CLOSED,
+    Commit,
+    File,
+    Manifest,
+    Mode,
+    Operation,
+    Receipt,
+    Sequence,
+    Shard,
+    Statistics,
+    as_written,
+)
 from tarlake.manifests.schema import Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.release import RELEASE
 from tarlake.sizes import format_size
 from tarlake.storage import failures
-from tarlake.storage.outputs import create_file
+from tarlake.storage.outputs import create_file, sync_folder, write_file
 from tarlake.storage.store import Store
 
 
@@ -51,64 +65,82 @@ def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
     return None
 
 
-def commit(store: Store, change: Change, follow: Callable[[Manifest | None], Manifest]) -> Manifest:
-    """Make `change` the next version. After any error but `CommitUnknownError`, nothing was committed.
+def commit(
+    store: Store, read: Callable[[int], Manifest | None], follow: Callable[[Manifest | None], Manifest]
+) -> Manifest:
+    """Publish the next version. After any error but `CommitUnknownError`, nothing was committed.
 
-    `follow` gives the manifest that is to follow the latest, or the latest itself if that has the change.
+    Args:
+        store: The dataset.
+        read: Gives the latest version, from a number that is known to be taken.
+        follow: Gives the manifest that is to follow the latest, or the latest itself if that has the change.
     """
     taken = 0
     while True:  # each further turn means that another writer has committed
-        latest = current(store, change.mode, taken)
+        latest = read(taken)
         manifest = follow(latest)
-        if manifest is latest or _publish(store, manifest):
+        if manifest is latest:
             return manifest
+        if published := _settle_and_publish(store, manifest, latest):
+            return published
         taken = manifest.version
+
+
+def entry(write_id: str, mode: Mode | Operation, records: int, provenance: dict[str, Any]) -> Commit:
+    return Commit(
+        write_id, mode, datetime.now(UTC).isoformat(timespec="seconds"), RELEASE, records, {}, provenance
+    )
 
 
 def apply(change: Change, latest: Manifest | None) -> Manifest:
     """The manifest that follows `latest`. Raises `InputError` if an append does not fit it."""
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     added = sum(shard.records for shard in change.shards)
     skipped = dict(+change.skipped)
-    entry = Commit(change.id, change.mode, now, RELEASE, added, skipped, change.provenance)
-    version = latest.version + 1 if latest else 1
-    schema = change.schema
-    shards = tuple(change.shards)
-    assets = change.assets
-    stats = {name: moments.stored() for name, moments in change.moments.items()}
-    last_sequence = change.last_sequence
-    receipts: tuple[Receipt, ...] | None = change.receipts
-    requires = change.requires
-
-    if latest is not None and change.mode == "append":
-        schema = latest.schema.followed_by(schema) if shards else latest.schema
-        if change.continues and change.first_sequence is not None:
-            check_continuation(latest, change.first_sequence)
-            shards = (msgspec.structs.replace(shards[0], continues=True), *shards[1:])
-        for name, asset in assets.items():
-            check_asset(latest, name, asset.hash)
-        check_statistics(latest, change.schema, set(change.moments))
-        for name in stats.keys() & latest.stats.keys():
-            stats[name] = _merged_statistics(latest, name, change.moments[name])
-        last_sequence = last_sequence if shards else latest.last_sequence
-        shards = latest.shards + shards
-        assets = assets | latest.assets
-        stats = latest.stats | stats
-        receipts = None if latest.receipts is None else latest.receipts + change.receipts
-        skipped = dict(Counter(latest.skipped) + Counter(skipped))
-        requires = requires | set(latest.requires)
-    return Manifest(
-        version,
-        entry,
-        schema.fields,
-        schema.metadata,
-        stats,
-        assets,
+    alone = Manifest(
+        latest.version + 1 if latest else 1,
+        replace(entry(change.id, change.mode, added, change.provenance), skipped=skipped),
+        change.schema.fields,
+        change.schema.metadata,
+        {name: moments.stored() for name, moments in change.moments.items()},
+        change.assets,
         skipped,
-        last_sequence,
-        shards,
-        receipts,
-        tuple(sorted(requires)),
+        change.last_sequence,
+        tuple(change.shards),
+        change.receipts,
+        tuple(sorted(change.requires)),
+        tags=latest.tags if latest else {},
+    )
+    if latest is None or change.mode != "append":
+        return alone
+    return _appended(change, alone, latest)
+
+
+def _appended(change: Change, alone: Manifest, latest: Manifest) -> Manifest:
+    shards = alone.shards
+    schema = latest.schema.followed_by(change.schema) if shards else latest.schema
+    if change.continues and change.first_sequence is not None:
+        check_continuation(latest, change.first_sequence)
+        shards = (replace(shards[0], continues=True), *shards[1:])
+    for name, asset in change.assets.items():
+        check_asset(latest, name, asset.hash)
+    check_statistics(latest, change.schema, set(change.moments))
+    stats = latest.stats | alone.stats
+    for name in alone.stats.keys() & latest.stats.keys():
+        stats[name] = _merged_statistics(latest, name, change.moments[name])
+    return replace(
+        latest,
+        version=alone.version,
+        commit=alone.commit,
+        fields=schema.fields,
+        metadata=schema.metadata,
+        stats=stats,
+        assets=change.assets | latest.assets,
+        skipped=dict(Counter(latest.skipped) + change.skipped),
+        last_sequence=change.last_sequence if shards else latest.last_sequence,
+        shards=latest.shards + shards,
+        receipts=None if latest.receipts is None else latest.receipts + change.receipts,
+        requires=latest.requires + alone.requires,
+        lineage=latest.lineage + as_written(shards) if latest.lineage else (),
     )
 
 
@@ -153,15 +185,59 @@ def _merged_statistics(latest: Manifest, name: str, added: Moments) -> Statistic
 
 
 def _describe(sequence: Sequence | None) -> str:
+    if sequence == CLOSED:
+        return "a sequence that a delete or a copy has ended"
     if sequence is None:
         return "a record in no sequence"
     return f"the sequence {sequence.name!r} (fields {list(sequence.fields)}, metadata {sequence.metadata})"
 
 
+def _with_requirements(manifest: Manifest) -> Manifest:
+    uses = {
+        "annotations": any(shard.annotations for shard in manifest.shards),
+        "deletions": manifest.deletions,
+        "lineage": manifest.lineage,
+        "segments": manifest.segments,
+        "tags": manifest.tags,
+    }
+    requires = {*manifest.requires, *(feature for feature, is_used in uses.items() if is_used)}
+    return replace(manifest, requires=tuple(sorted(requires)))
+
+
+def _settle_and_publish(store: Store, manifest: Manifest, latest: Manifest | None) -> Manifest | None:
+    """The version as it was stored, or None if another writer has its number."""
+    saved = []
+
+    def save(data: bytes) -> str:
+        path = f"{segments.FOLDER}/{manifest.commit.id}-{manifest.version:08d}.json.gz"
+        saved.append(path)
+        write_file(store, path, data)
+        sync_folder(store, segments.FOLDER)
+        return path
+
+    def forget() -> None:
+        for path in saved:
+            with suppress(StorageError):  # `gc` finds it
+                store.remove(path)
+
+    manifest = _with_requirements(replace(manifest, segments=()))
+    try:
+        if manifest.requires:
+            manifest = _with_requirements(segments.settled(manifest, latest, save))
+        if _publish(store, manifest):
+            return manifest
+    except TarlakeError as error:
+        if not isinstance(error, CommitUnknownError):
+            forget()
+        raise
+    forget()
+    return None
+
+
 def _publish(store: Store, manifest: Manifest) -> bool:
     """Whether the version became ours. False means that another writer has it."""
     data = versions.encode(manifest)
-    if len(data) > versions.MAX_MANIFEST_BYTES:
+    if len(data) + sum(segment.text_size for segment in manifest.segments) > versions.MAX_MANIFEST_BYTES:
         limit = format_size(versions.MAX_MANIFEST_BYTES)
         raise InputError(
             f"The manifest would be larger than {limit}. Use larger shards, or several datasets."
@@ -178,7 +254,7 @@ def _publish(store: Store, manifest: Manifest) -> bool:
             failure = error
         # Even "it exists" can be our own file, when the client resent a request whose answer was lost.
         try:
-            return versions.read(store, manifest.version).commit.id == manifest.commit.id
+            return versions.read_head(store, manifest.version).commit.id == manifest.commit.id
         except MissingFileError:
             pass
         except TarlakeError as error:

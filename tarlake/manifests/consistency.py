@@ -15,8 +15,11 @@ _COUNTS = ("count", "nan", "inf")
 
 def fault(manifest: Manifest) -> str | None:
     """Why no reader can use it, if that shows without its other files."""
-    if max(manifest.records, manifest.rows, manifest.size) > _MOST:
+    if max(manifest.records, manifest.rows, manifest.size, manifest.written) > _MOST:
         return "its counts are too large"
+    deleted = sum(deletion.records for deletion in manifest.deletions)
+    if min(manifest.records, manifest.rows) < 0 or manifest.records + deleted != manifest.written:
+        return "its deletions contradict its counts"
     for shard in manifest.shards:
         if not _is_possible(shard):
             return f"the counts of {shard.path} contradict each other"

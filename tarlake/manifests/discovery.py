@@ -12,7 +12,17 @@ from tarlake.storage.failures import explained
 from tarlake.storage.store import Store
 from tarlake.workers import each
 
-_OWN_FOLDERS = {versions.FOLDER, "shards", "_index", "_assets", "_sources", "_writes", "_parts"}
+_OWN_FOLDERS = {
+    versions.FOLDER,
+    "shards",
+    "_index",
+    "_assets",
+    "_sources",
+    "_segments",
+    "_tags",
+    "_writes",
+    "_parts",
+}
 _MANIFESTS_AT_ONCE = 8
 
 

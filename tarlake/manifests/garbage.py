@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from tarlake.errors import DamageError, InputError, MissingFileError, StorageError, whole_number
-from tarlake.manifests import lease, versions
+from tarlake.manifests import lease, segments, versions
 from tarlake.manifests.model import Manifest
 from tarlake.storage.store import Store
 from tarlake.workers import each
@@ -26,7 +26,9 @@ _OURS = {
     "shards": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.tar", re.ASCII),
     "_index": re.compile(rf"{_ID}(-[0-9a-f]+)*-\d{{6,}}\.parquet", re.ASCII),
     "_assets": re.compile(rf"{_ID}-[\w.-]+", re.ASCII),
-    "_sources": re.compile(_ID),
+    "_sources": re.compile(rf"{_ID}(-\d+)?", re.ASCII),
+    "_tags": re.compile(_ID),
+    segments.FOLDER: re.compile(rf"{_ID}-\d{{8}}\.json\.gz", re.ASCII),
     lease.FOLDER: re.compile(_ID),
 }
 _DRAFT = re.compile(r"\.\d{8}\.json\.[0-9a-f]{32}\.tmp")
@@ -69,18 +71,29 @@ def find(store: Store, keep: int | None = None) -> Garbage:
             versions.load(store)
         # A first write was killed, or the manifests are yet to be copied here: only a lease tells which.
         files = {path: size for path, size in files.items() if owner(path) in leases}
+    hold = lease.hold_id(latest + 1)
+    files.pop(f"{lease.FOLDER}/{hold}", None)  # another may take it at any moment
+    if store.exists(f"{lease.FOLDER}/{hold}") and lease.is_fresh(store, hold):
+        return Garbage([], {}, sorted(running | {hold}), latest)
     expiring, needed = _sort_versions(store, range(1, latest + 1), keep, running)
     return Garbage(expiring, _unused(files, needed, running) | _old_drafts(store), sorted(running), latest)
 
 
 def remove(store: Store, garbage: Garbage) -> Garbage:
     """Expire the versions and then remove the files, so that it may stop anywhere. Gives what was done."""
-    each(lambda version: versions.expire(store, version), garbage.versions, store.threads)
-    # Since the search, a killed write may have been taken up again, and even have committed.
-    running = _running(store, [*map(owner, garbage.files), *garbage.running])
+    expiring = garbage.versions
+    if expiring:
+        tags = versions.last_readable(store, versions.last_after(store, garbage.latest)).tags
+        expiring = sorted(set(expiring) - {tag.version for tag in tags.values()})
+    each(lambda version: versions.expire(store, version), expiring, store.threads)
+    # A tag or a restore that has read one of those versions has committed by now, or holds the next number.
     latest = versions.last_after(store, garbage.latest)
+    hold = lease.hold_id(latest + 1)
+    # And since the search, a killed write may have been taken up again, and even have committed.
+    running = _running(store, [*map(owner, garbage.files), *garbage.running, hold])
+    latest = versions.last_after(store, latest)
     _, needed = _sort_versions(store, range(garbage.latest + 1, latest + 1), None, running)
-    files = _unused(garbage.files, needed, running)
+    files = {} if hold in running else _unused(garbage.files, needed, running)
 
     def remove_file(path: str) -> None:
         with suppress(MissingFileError):
@@ -88,7 +101,7 @@ def remove(store: Store, garbage: Garbage) -> Garbage:
 
     for folder in (*_OURS, versions.FOLDER):
         each(remove_file, [path for path in files if path.startswith(f"{folder}/")], store.threads)
-    return Garbage(garbage.versions, files, sorted(running), latest)
+    return Garbage(expiring, files, sorted(running), latest)
 
 
 def _unused(files: dict[str, int], needed: set[str], running: set[str]) -> dict[str, int]:
@@ -96,7 +109,7 @@ def _unused(files: dict[str, int], needed: set[str], running: set[str]) -> dict[
         path: size
         for path, size in files.items()
         if owner(path) not in running
-        # No version needs a lease, though a table of sources has the same name.
+        # No version needs a lease, though a tag or a table of sources has the same name.
         and (path.startswith(lease.FOLDER) or posixpath.basename(path) not in needed)
         # A running append may have taken over an asset of the version that it started from.
         and not (running and path.startswith("_assets/"))
@@ -109,11 +122,18 @@ def _sort_versions(
     """The versions to expire, and the names of the files to spare."""
     expiring: list[int] = []
     needed: set[str] = set()
+    known: versions.Known = {}
+    tagged: set[int] = set()
     kept = 0
     for number in reversed(numbers):
-        is_old = keep is not None and kept >= keep
+        is_old = keep is not None and kept >= keep and number not in tagged
         try:
-            manifest = versions.read(store, number)
+            manifest = versions.read(store, number, known)
+            if number == numbers[-1]:
+                for tag in manifest.tags.values():
+                    tagged.add(tag.version)
+                    needed |= _names(versions.read_tagged(store, tag, known))
+                    needed.add(posixpath.basename(tag.path))
         except MissingFileError:
             if number == numbers[-1]:
                 raise
@@ -138,13 +158,18 @@ def _sort_versions(
             expiring.append(number)
         else:
             kept += 1
-            files = [*manifest.shards, *(shard.index for shard in manifest.shards), *manifest.side_files]
-            needed.update(posixpath.basename(file.path) for file in files)
+            needed |= _names(manifest)
     return sorted(expiring), needed
 
 
+def _names(manifest: Manifest) -> set[str]:
+    files = [*manifest.shards, *(shard.index for shard in manifest.shards), *manifest.side_files]
+    return {posixpath.basename(file.path) for file in files}
+
+
 def _adopted_names(manifest: Manifest) -> set[str]:
-    return {posixpath.basename(shard.path) for shard in manifest.shards if shard.adopted}
+    paths = [*manifest.released, *(shard.path for shard in manifest.shards if shard.adopted)]
+    return set(map(posixpath.basename, paths))
 
 
 def _running(store: Store, suspects: Iterable[str | None]) -> set[str]:

@@ -21,6 +21,11 @@ class _Term(msgspec.Struct):
     expires: float
 
 
+def hold_id(version: int) -> str:
+    """The id of the lease that is taken to commit this version, if it revives an earlier one."""
+    return f"{version:016d}"
+
+
 def is_fresh(store: Store, write_id: str) -> bool:
     """Whether the write has a lease that has not expired."""
     path = f"{FOLDER}/{write_id}"

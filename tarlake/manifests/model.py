@@ -7,9 +7,11 @@ import msgspec
 from tarlake.manifests.schema import Column, Field, MetaValue, Schema
 
 FORMAT_VERSION = 2  # the newest that this release reads
-FEATURES = frozenset({"grouped"})  # what a manifest may require of its readers
+# What a manifest may require of its readers.
+FEATURES = frozenset({"annotations", "deletions", "grouped", "lineage", "segments", "tags"})
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
+Operation: TypeAlias = Literal["delete", "annotate", "compact", "tag"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -26,6 +28,12 @@ class IndexFile(File, frozen=True, gc=False):
     footer_hash: str
 
 
+class Annotation(IndexFile, frozen=True, gc=False):
+    """A file like an index, from which these metadata `columns` of a shard are taken."""
+
+    columns: tuple[str, ...]
+
+
 class Shard(File, frozen=True, gc=False, omit_defaults=True):
     """`sequences` counts those with a record here. The first of them has the `head_` records and rows."""
 
@@ -37,6 +45,40 @@ class Shard(File, frozen=True, gc=False, omit_defaults=True):
     head_rows: Count
     continues: bool = False  # its first sequence goes on from the shard before
     adopted: bool = False  # it lies outside the dataset, and is not ours to delete
+    grouped: bool = False  # many of its records share a sample
+    annotations: tuple[Annotation, ...] = ()
+
+
+class Written(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """A shard as it was first committed."""
+
+    hash: str
+    index_hash: str
+    records: Count
+
+
+class Deletion(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The ids of some deleted records, and by how much they lower the counts of the shards that hold them."""
+
+    runs: bytes
+    records: Annotated[int, msgspec.Meta(ge=1)]
+    rows: Count = 0
+    sequences: int = 0  # negative where it has cut some in two
+    compacted: bool = False  # no shard holds them any more
+    cuts: bytes = b""  # then, how far into its sequence each record that follows a gap was written
+
+
+class Segment(File, frozen=True):
+    """The first entries of a manifest's long lists: `counts` of each, in `text_size` bytes of JSON."""
+
+    text_size: Count
+    counts: dict[str, int]
+
+
+class Tag(File, frozen=True):
+    """A copy of that version's manifest, which no `gc` that was already running can take away."""
+
+    version: int
 
 
 class Statistics(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,16 +97,24 @@ class Sequence(msgspec.Struct, frozen=True):
     metadata: dict[str, MetaValue]
 
 
-class Commit(msgspec.Struct, frozen=True):
-    """The write that made a version. `records` and `skipped` count that write alone."""
+CLOSED = Sequence("", (), {})  # ends a version that has sequences, but none that an append may continue
+
+
+class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What made a version. `records` and `skipped` count what it alone added, deleted or changed."""
 
     id: str
-    mode: Mode
+    mode: Mode | Operation
     time: str
     release: str
     records: Count
     skipped: dict[str, int]
     provenance: dict[str, Any]
+    restores: int | None = None  # an overwrite may bring back this version, which release 1 can then read
+
+    @property
+    def operation(self) -> str:
+        return self.mode if self.restores is None else "restore"
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -77,6 +127,8 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Its lists are whole here, though its file lacks the entries that its `segments` have."""
+
     version: int
     commit: Commit
     fields: dict[str, Field]
@@ -88,6 +140,11 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     shards: tuple[Shard, ...]
     receipts: tuple[Receipt, ...] | None = None  # release 1 kept none
     requires: tuple[str, ...] = ()  # in alphabetical order
+    deletions: tuple[Deletion, ...] = ()
+    lineage: tuple[Written, ...] = ()  # empty while the shards are those that were written
+    released: tuple[str, ...] = ()  # adopted shards that a compaction replaced, as they have deleted records
+    tags: dict[str, Tag] = {}
+    segments: tuple[Segment, ...] = ()
 
     @property
     def format_version(self) -> int:
@@ -100,23 +157,45 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def side_files(self) -> list[File]:
-        """The files that it needs besides its shards and their indexes."""
+        """The files that it needs besides its shards and their indexes. Tags belong to the latest alone."""
         tables = [receipt.file for receipt in self.receipts or () if receipt.file is not None]
-        return [*self.assets.values(), *tables]
+        annotations = [file for shard in self.shards for file in shard.annotations]
+        return [*self.assets.values(), *tables, *self.segments, *annotations]
+
+    @property
+    def written_shards(self) -> tuple[Written, ...]:
+        """All since the last overwrite. Their records, in this order, have the ids 0, 1, 2 and so on."""
+        return self.lineage or as_written(self.shards)
+
+    @property
+    def pending(self) -> list[Deletion]:
+        """The deletions whose records the shards and the statistics still hold."""
+        return [deletion for deletion in self.deletions if not deletion.compacted]
+
+    @property
+    def written(self) -> int:
+        """How many ids have been given out."""
+        return sum(shard.records for shard in self.lineage or self.shards)
 
     @property
     def records(self) -> int:
-        return sum(shard.records for shard in self.shards)
+        """Like `rows` and `sequences`, without the deleted ones."""
+        return sum(shard.records for shard in self.shards) - sum(one.records for one in self.pending)
 
     @property
     def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
+        return sum(shard.rows for shard in self.shards) - sum(one.rows for one in self.pending)
 
     @property
     def sequences(self) -> int:
-        return sum(shard.sequences - shard.continues for shard in self.shards)
+        stored = sum(shard.sequences - shard.continues for shard in self.shards)
+        return stored - sum(one.sequences for one in self.pending)
 
     @property
     def size(self) -> int:
         """The bytes of all shards."""
         return sum(shard.size for shard in self.shards)
+
+
+def as_written(shards: tuple[Shard, ...]) -> tuple[Written, ...]:
+    return tuple(Written(shard.hash, shard.index.hash, shard.records) for shard in shards)

@@ -1,20 +1,22 @@
 """Checks every file of a version against the manifest, and finds the keys that damage touches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
-from typing import Any, Literal, TypeAlias
+from itertools import compress, pairwise
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tarlake import parallel
 from tarlake.errors import DamageError, MissingFileError
 from tarlake.hashing import Words
-from tarlake.manifests import index
+from tarlake.manifests import deletions, index, versions
 from tarlake.manifests.model import File, Manifest, Shard
+from tarlake.runs import boundaries
 from tarlake.shards.checksums import PIECE, FileHasher, checksum
 from tarlake.storage.store import REMOTE_REQUESTS, Store, protocol_of
 from tarlake.workers import each
@@ -35,6 +37,16 @@ class Problem:
     keys: list[str]
 
 
+class _Part(NamedTuple):
+    """A shard, and the runs of its records that are deleted."""
+
+    shard: Shard
+    deleted: deletions.Runs
+
+    def live(self) -> NDArray[np.bool_]:
+        return ~self.deleted.mask(0, self.shard.records)
+
+
 def verify(
     store: Store,
     manifest: Manifest,
@@ -42,24 +54,41 @@ def verify(
     quick: bool = False,
     workers: int | None = None,
     ray: str | None = None,
+    tags: Iterable[File] = (),
 ) -> list[Problem]:
-    """Read every byte of the version. `progress` is told the size of each part that is done.
+    """Read every byte of the version and the `tags`. `progress` is told the size of each part that is done.
 
     A `quick` check takes a shard's size for its content, so it reads no tar.
     """
     problems = []
-    for file in manifest.side_files:
+    for file in [*manifest.side_files, *tags]:
         if kind := _check_file(store, file):
             problems.append(Problem(kind, store.name_of(file.path), []))
         progress(file.size)
-    tasks, hashes = list(_tasks(manifest.shards, quick)), []
+    deleted = deletions.deleted_numbers(manifest)
+    firsts = boundaries([shard.records for shard in manifest.shards]).tolist()
+    parts = [
+        _Part(shard, deleted.within(first, shard.records)) for shard, first in zip(manifest.shards, firsts)
+    ]
+    tasks = list(_tasks(parts, quick))
+    hashes = []
     workers = 1 if quick and workers is None else workers
     with closing(parallel.run(partial(_check_shards, store, quick), tasks, workers, ray)) as results:
-        for shards, checked in zip(tasks, results):
+        for task, checked in zip(tasks, results):
             problems += [problem for found, _ in checked for problem in found]
             hashes += [own for _, own in checked]
-            progress(sum(shard.size for shard in shards))
-    return problems + list(_repeats(store, manifest, hashes))
+            progress(sum(part.shard.size for part in task))
+    return problems + list(_repeats(store, parts, hashes))
+
+
+def unreadable(store: Store, version: int) -> list[Problem]:
+    """The problems of a version that cannot be loaded: those of its segments, or else of its own file."""
+    problems = []
+    with suppress(DamageError):
+        for segment in versions.read_head(store, version).segments:
+            if kind := _check_file(store, segment):
+                problems.append(Problem(kind, store.name_of(segment.path), []))
+    return problems or [Problem("altered", store.name_of(versions.path_of(version)), [])]
 
 
 def total_bytes(manifest: Manifest) -> int:
@@ -67,18 +96,19 @@ def total_bytes(manifest: Manifest) -> int:
     return manifest.size + sum(file.size for file in manifest.side_files)
 
 
-def _tasks(shards: tuple[Shard, ...], quick: bool) -> Iterator[tuple[Shard, ...]]:
+def _tasks(parts: list[_Part], quick: bool) -> Iterator[list[_Part]]:
     first = size = 0
-    for stop, shard in enumerate(shards, 1):
+    for stop, (shard, _) in enumerate(parts, 1):
         size += shard.index.size if quick else shard.size
-        if size >= _TASK_BYTES or stop - first == _TASK_SHARDS or stop == len(shards):
-            yield shards[first:stop]
-            first, size = stop, 0
+        if size >= _TASK_BYTES or stop - first == _TASK_SHARDS or stop == len(parts):
+            yield parts[first:stop]
+            first = stop
+            size = 0
 
 
-def _check_shards(store: Store, quick: bool, shards: tuple[Shard, ...]) -> list[tuple[list[Problem], Words]]:
-    is_local = store.is_local and all(protocol_of(store.url_of(shard.path)) == "file" for shard in shards)
-    return each(partial(_check_shard, store, quick), shards, 1 if is_local else REMOTE_REQUESTS)
+def _check_shards(store: Store, quick: bool, parts: list[_Part]) -> list[tuple[list[Problem], Words]]:
+    is_local = store.is_local and all(protocol_of(store.url_of(part.shard.path)) == "file" for part in parts)
+    return each(partial(_check_shard, store, quick), parts, 1 if is_local else REMOTE_REQUESTS)
 
 
 def _check_file(store: Store, file: File, quick: bool = False) -> Kind | None:
@@ -101,8 +131,10 @@ def _check_file(store: Store, file: File, quick: bool = False) -> Kind | None:
     return None if hasher.hexdigest() == file.hash else "altered"
 
 
-def _check_shard(store: Store, quick: bool, shard: Shard) -> tuple[list[Problem], Words]:
-    """The shard's problems, and a hash of each of its keys."""
+def _check_shard(store: Store, quick: bool, part: _Part) -> tuple[list[Problem], Words]:
+    """The shard's problems, and a hash of the key of each record that is not deleted."""
+    shard = part.shard
+    is_live = part.live()
     problems = []
     kind = _check_file(store, shard, quick)
     try:
@@ -113,12 +145,13 @@ def _check_shard(store: Store, quick: bool, shard: Shard) -> tuple[list[Problem]
     if index_fault:
         problems.append(Problem(index_fault, store.name_of(shard.index.path), []))
     keys = columns["key"].to_pylist() if columns else []
+    live_keys = list(compress(keys, is_live.tolist()))
     if kind == "missing":
-        problems.append(Problem(kind, store.name_of(shard.path), keys))
+        problems.append(Problem(kind, store.name_of(shard.path), live_keys))
     elif kind:
         records = (_records_past_the_end if quick else _damaged_records)(store, shard, columns)
-        problems.append(Problem(kind, store.name_of(shard.path), [keys[at] for at in records]))
-    return problems, _hashes(keys)
+        problems.append(Problem(kind, store.name_of(shard.path), [keys[at] for at in records if is_live[at]]))
+    return problems, _hashes(live_keys)
 
 
 def _fields(columns: dict[str, Any]) -> list[str]:
@@ -156,15 +189,17 @@ def _hashes(keys: list[str]) -> Words:
     return np.fromiter(map(checksum, map(str.encode, keys)), np.uint64, len(keys))
 
 
-def _repeats(store: Store, manifest: Manifest, hashes: list[Words]) -> Iterator[Problem]:
+def _repeats(store: Store, parts: list[_Part], hashes: list[Words]) -> Iterator[Problem]:
     """Only hashes are held for all records. Keys are read again just for the shards where two agree."""
     ordered = np.concatenate([np.empty(0, np.uint64), *hashes])
     ordered.sort()
     suspects = ordered[1:][ordered[1:] == ordered[:-1]]
     seen: defaultdict[str, int] = defaultdict(int)
-    for shard, own in zip(manifest.shards, hashes):
+    for part, own in zip(parts, hashes):
+        shard = part.shard
         if len(suspects) and len(places := np.flatnonzero(np.isin(own, suspects))):
             repeated = []
+            places = np.flatnonzero(part.live())[places]
             for key in index.read_columns(store, shard.index, ["key"])["key"].take(places).to_pylist():
                 seen[key] += 1
                 if seen[key] > 1:

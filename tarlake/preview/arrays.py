@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tarlake.manifests.schema import format_shape
 from tarlake.preview.members import MOST_BYTES, Member, TooLarge
-from tarlake.shards import codecs, foreign_arrays
+from tarlake.shards import codecs, foreign_arrays, npy
 from tarlake.shards.checksums import PIECE
 from tarlake.workers import each
 
@@ -86,6 +86,10 @@ def arrays_of(member: Member) -> dict[str, Array]:
 
 
 def _npy(member: Member) -> Array:
+    if member.codec is codecs.NPY and not member.is_compressed:  # in a group it has no header
+        dtype = npy.parse_dtype(member.field.dtype or "")
+        offset = member.size - dtype.itemsize * math.prod(member.shape)
+        return Array(dtype, member.shape, member.read, offset, member.store.threads)
     if not member.is_compressed:
         dtype, shape, is_plain = foreign_arrays.describe_npy(member.read(0, PIECE), member.size)
         if is_plain:

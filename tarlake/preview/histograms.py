@@ -35,8 +35,9 @@ def section(snapshot: Snapshot) -> list[Html]:
         _card(name, columns[name].type, histogram(Counter(found[name]), columns[name].type)) for name in names
     ]
     seen = len(found[names[0]])
-    scope = f"A sample of {seen:,} of the" if seen < snapshot.records else "All"
-    notes = [f"{scope} {snapshot.records:,} records."] * (snapshot.records > 1)
+    total = len(snapshot.live)
+    scope = f"A sample of {seen:,} of the" if seen < total else "All"
+    notes = [f"{scope} {total:,} records."] * (total > 1)
     notes += first_of(len(names), len(columns), "columns")
     return [tag("h2", "Metadata", tag("small", " ".join(notes))), tag("div", *cards, class_="histograms")]
 

@@ -4,11 +4,13 @@ import gzip
 import io
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 from tarlake.errors import DamageError, InputError, MissingFileError
 from tarlake.manifests import index, versions
 from tarlake.manifests.schema import Field
 from tarlake.readers.views.table import Table
+from tarlake.runs import ints
 from tarlake.shards.checksums import PIECE, checksum
 from tarlake.shards.codecs import BY_NAME, Codec
 from tarlake.sizes import format_size
@@ -37,6 +39,15 @@ class Member:
     @property
     def size(self) -> int:
         return int(self.table.column(index.SIZE + self.name)[self.slot])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of an array. The table has it only where the schema and the rows do not tell it."""
+        shape: Any = self.field.shape
+        if self.field.timed:
+            first, stop = self.table.rows(ints([self.slot]))
+            return (int(stop[0] - first[0]), *shape[1:])
+        return tuple(self._list(index.SHAPE) if None in shape else shape)
 
     @property
     def frame_ends(self) -> list[int]:

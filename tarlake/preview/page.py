@@ -47,9 +47,9 @@ def page(snapshot: Snapshot, examples: Iterable[Example]) -> str:
 
 def _totals(snapshot: Snapshot) -> Html:
     manifest = snapshot.manifest
-    totals = {"records": f"{snapshot.records:,}"}
-    if snapshot.rows:
-        totals |= {"sequences": f"{snapshot.sequences:,}", "rows": f"{snapshot.rows:,}"}
+    totals = {"records": f"{manifest.records:,}"}
+    if manifest.rows:
+        totals |= {"sequences": f"{manifest.sequences:,}", "rows": f"{manifest.rows:,}"}
     totals |= {"shards": f"{len(manifest.shards):,}", "size": format_size(snapshot.size)}
     totals["version"] = str(manifest.version)
     return tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in totals.items()))

@@ -18,7 +18,7 @@ _SAMPLED_GROUPS = 32
 
 @dataclass(frozen=True)
 class Listing:
-    """One record, with its members yet to be read."""
+    """One record, with its members yet to be read. `data[number]` gives it."""
 
     number: int
     key: str
@@ -36,7 +36,7 @@ def listings(snapshot: Snapshot, numbers: range) -> Iterator[Listing]:
     manifest = snapshot.manifest
     table = Table(snapshot, manifest.fields, manifest.metadata | {"sequence": Column("text")})
     for number in numbers:
-        slots = table.of_records(snapshot.store, ints([number]))
+        slots = table.of_records(snapshot.store, snapshot.live.at(ints([number])))
         (key,) = table.texts("key", slots)
         shard = manifest.shards[table.shards(slots)[0]].path
         members = [
@@ -50,12 +50,16 @@ def listings(snapshot: Snapshot, numbers: range) -> Iterator[Listing]:
 
 def sample(snapshot: Snapshot, columns: Mapping[str, Column]) -> dict[str, list[MetaValue]]:
     """These columns of row groups from all over the dataset, or of all of a small one."""
-    shards = ints(spread(len(snapshot.manifest.shards), _SAMPLED_GROUPS))
-    chosen = Selection.of_runs(snapshot.first_records[shards], snapshot.first_records[shards + 1])
+    touched = ints(snapshot.live.touched(snapshot.first_records))
+    shards = touched[spread(len(touched), _SAMPLED_GROUPS)]
+    whole = Selection.of_runs(snapshot.first_records[shards], snapshot.first_records[shards + 1])
+    chosen = whole.without(whole.without(snapshot.live))
     is_small = len(chosen) <= _SAMPLED_GROUPS * GROUP_RECORDS
     table = Table(snapshot, {}, columns)
     table.of_records(
         snapshot.store,
         chosen.records() if is_small else chosen.at(ints(spread(len(chosen), _SAMPLED_GROUPS))),
     )
-    return {name: table.values(name, np.arange(len(table))) for name in columns}
+    records = table.records(np.arange(len(table)))
+    slots = np.flatnonzero(chosen.count_below(records + 1) > chosen.count_below(records))
+    return {name: table.values(name, slots) for name in columns}

@@ -38,7 +38,7 @@ _ITERATION_BYTES = 16 << 20
 
 def open(
     url: str | os.PathLike[str],
-    version: int | None = None,
+    version: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str | None = None,
@@ -47,7 +47,7 @@ def open(
 
     Args:
         url: A folder, or any fsspec URL.
-        version: Later writes never change what a version holds.
+        version: A number or a tag. Later writes never change what a version holds.
         storage_options: Passed to fsspec, such as `endpoint_url`, `key` and `secret` for S3.
         cache_dir: Where streams keep remote blocks: `TARLAKE_CACHE_DIR`, else `~/.cache/tarlake`.
         cache_size: The most that the cache holds, such as `"50GB"`: `TARLAKE_CACHE_SIZE`, else 10 GB.

@@ -184,7 +184,7 @@ class Conversion:
             if grouped and change.shards:
                 change.requires.add(GROUPED)
             if self._repeat and keys and self.base:  # or the commit would pass over the same records
-                keys.check(self.base.shards)
+                keys.check(self.base)
             for name, data in assets(assembly.results).items():
                 transaction.add_asset(name, data)
             version = write.commit()
@@ -218,7 +218,7 @@ class Conversion:
 
     def _tag(self) -> str:
         """It differs between appends that follow each other, and between racing ones of other input."""
-        known = [self.base.records if self.base else 0, [(file.name, file.size) for file in self.sources]]
+        known = [self.base.written if self.base else 0, [(file.name, file.size) for file in self.sources]]
         ends = b""
         for file in self.sources[:1] + self.sources[-1:]:
             for start in (0, max(file.size - _SAMPLED_BYTES, 0)):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 
 from tarlake.errors import CommitUnknownError, InputError, MissingFileError, StorageError, TarlakeError
-from tarlake.manifests import commit, lease, versions
+from tarlake.manifests import commit, deletions, lease, segments, versions
 from tarlake.manifests.model import File, Manifest, Mode, Receipt, Shard
 from tarlake.shards.checksums import file_hash
 from tarlake.shards.names import plain_text
@@ -27,7 +27,7 @@ from tarlake.writers.provenance import LISTED_SOURCES
 log = logging.getLogger("tarlake")
 
 _SOURCES = "_sources"
-_FOLDERS = (lease.FOLDER, versions.FOLDER, "shards", "_index", "_assets", _SOURCES, "")
+_FOLDERS = (lease.FOLDER, versions.FOLDER, "shards", "_index", "_assets", _SOURCES, segments.FOLDER, "")
 
 
 class Destination(NamedTuple):
@@ -92,7 +92,7 @@ class Transaction:
             commit.check_asset(self._base, name, file_hash(data))
             self.change.assets[name] = self._base.assets[name]
             return
-        self.change.assets[name] = self._store_file(f"_assets/{self.change.id}-{name}", data)
+        self.change.assets[name] = self.store_file(f"_assets/{self.change.id}-{name}", data)
 
     def add_sources(self, ledger: Ledger, marks: list[Mark], terms: dict[str, Any], repeat: bool) -> None:
         """Note them for later appends. Unless they may `repeat`, no racing append may add them first."""
@@ -103,7 +103,7 @@ class Transaction:
         table = table_of(marks)
         receipt = Receipt(terms, len(marks), table)
         if len(marks) > LISTED_SOURCES:
-            file = self._store_file(f"{_SOURCES}/{self.change.id}", table)
+            file = self.store_file(f"{_SOURCES}/{self.change.id}", table)
             receipt = Receipt(terms, len(marks), file=file)
         self.change.receipts = (receipt,)
 
@@ -119,21 +119,35 @@ class Transaction:
         if is_shared:
             follow(self._base)  # what does not fit is refused while its files can still go
         tables = [receipt.file for receipt in change.receipts if receipt.file is not None]
-        self._secure([*files_of(change.shards), *change.assets.values(), *tables])
+        files = [*files_of(change.shards), *change.assets.values(), *tables]
+        manifest = self.publish(files, follow, is_shared=is_shared)
+        if manifest.commit.id != change.id:
+            log.warning(
+                "Version %d of %s has these records, so nothing was added.", manifest.version, self._store
+            )
+        return manifest
+
+    def publish(
+        self,
+        files: list[File],
+        follow: Callable[[Any], Manifest],
+        read: Callable[[int], Manifest | None] | None = None,
+        is_shared: bool = False,
+    ) -> Manifest:
+        """Commit what `follow` makes of the latest version, once these new files are safely stored."""
+        self.secure(files)
+        read = read or partial(commit.current, self._store, self.change.mode)
         self.keeps_files = True  # from here on the manifest may exist, or yet arrive
         try:
-            manifest = commit.commit(self._store, change, follow)
+            manifest = commit.commit(self._store, read, follow)
         except TarlakeError as error:
             self.keeps_files = is_shared or isinstance(error, CommitUnknownError)
             raise
-        if manifest.commit.id == change.id:
+        if manifest.commit.id == self.change.id:
             self.lease.release()
-            return manifest
-        self.keeps_files = False
-        self.abandon(partial(self.sweep, manifest.shards))
-        log.warning(
-            "Version %d of %s has these records, so nothing was added.", manifest.version, self._store
-        )
+        else:
+            self.keeps_files = False
+            self.abandon(partial(self.sweep, manifest.shards))
         return manifest
 
     def is_overtaken(self) -> bool:
@@ -162,10 +176,23 @@ class Transaction:
                 paths = {f"{folder}/{name}" for name in self._store.sizes_in(folder)} - spared
                 remove(self._store, [path for path in paths if path.startswith(f"{folder}/{self.change.id}")])
 
-    def _store_file(self, path: str, data: bytes) -> File:
+    def store_file(self, path: str, data: bytes) -> File:
+        """Write a file that goes again if the write is abandoned."""
         self._side_paths.append(path)
         write_file(self._store, path, data)
         return File(path, len(data), file_hash(data))
+
+    def secure(self, files: list[File]) -> None:
+        """Afterwards every file is on stable storage, and safe from collection until the commit."""
+        if self.lease.has_lapsed():
+            self.lease.renew()
+        if lost := absent(self._store, files):
+            raise StorageError(
+                f"{self._store.name_of(lost[0].path)} was removed, or written where this machine cannot see "
+                "it. Nothing was committed. Run the write again, to a store that all its workers share."
+            )
+        for folder in {file.path.partition("/")[0] for file in files}:
+            sync_folder(self._store, folder)
 
     def _follow(self, check: Callable[[Manifest], None] | None, latest: Manifest | None) -> Manifest:
         change = self.change
@@ -178,7 +205,7 @@ class Transaction:
         manifest = commit.apply(change, msgspec.structs.replace(latest, receipts=receipts))
         if check is not None and not any(had):
             check(latest)
-        tars = {shard.hash for shard in latest.shards}
+        tars = {shard.hash for shard, left in deletions.survivors(latest) if left}
         if any(had) or any(shard.hash in tars for shard in change.shards):
             raise InputError(
                 f"Version {latest.version} of {self._store} has some of these records already. Append only "
@@ -186,24 +213,13 @@ class Transaction:
             )
         return manifest
 
-    def _secure(self, files: list[File]) -> None:
-        """Afterwards every file is on stable storage, and safe from collection until the commit."""
-        if self.lease.has_lapsed():
-            self.lease.renew()
-        if lost := absent(self._store, files):
-            raise StorageError(
-                f"{self._store.name_of(lost[0].path)} was removed, or written where this machine cannot see "
-                "it. Nothing was committed. Run the write again, to a store that all its workers share."
-            )
-        for folder in {file.path.partition("/")[0] for file in files}:
-            sync_folder(self._store, folder)
-
 
 def files_of(shards: Iterable[Shard]) -> list[File]:
-    """Their indexes, and the tars that lie in the dataset."""
+    """Their indexes and annotations, and the tars that lie in the dataset."""
     files: list[File] = []
     for shard in shards:
         files += [shard.index] if shard.adopted else [shard, shard.index]
+        files += shard.annotations
     return files
 
 
@@ -212,10 +228,15 @@ def contents(shards: Iterable[Shard]) -> set[tuple[str, str]]:
     return {(shard.hash, shard.index.hash) for shard in shards}
 
 
+def whole_contents(version: Manifest) -> set[tuple[str, str]]:
+    """Of the shards that were written to it and have lost no record, though they may have been compacted."""
+    return {(one.hash, one.index_hash) for one, left in deletions.survivors(version) if left == one.records}
+
+
 def _has_all_of(version: Manifest, change: commit.Change) -> bool:
     assets = {(name, file.hash) for name, file in version.assets.items()}
     return (
-        contents(change.shards) <= contents(version.shards)
+        contents(change.shards) <= whole_contents(version)
         and all((name, file.hash) in assets for name, file in change.assets.items())
         and change.moments.keys() <= version.stats.keys()
     )

@@ -1,12 +1,14 @@
 """A reader made from docs/format.md alone, for datasets on disk. It imports nothing of tarlake."""
 
 import ast
+import base64
 import gzip
 import io
 import json
 import math
 import re
-from itertools import pairwise
+import zlib
+from itertools import count, pairwise
 from pathlib import Path
 
 import msgspec
@@ -16,6 +18,7 @@ from PIL import Image
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 PIECE = 65536
+FEATURES = {"annotations", "deletions", "grouped", "lineage", "segments", "tags"}
 DECODERS = {"text": bytes.decode, "int": int, "json": json.loads, "msgpack": msgspec.msgpack.decode}
 
 
@@ -28,7 +31,20 @@ def read_manifest(root, version=None):
     manifest = json.loads(data)
     assert not manifest.get("expired")
     assert manifest["version"] == version
+    assert set(manifest.get("requires", [])) <= FEATURES
+    segments = [json.loads(gzip.decompress(read_file(root, file))) for file in manifest.get("segments", [])]
+    for name in ("shards", "receipts", "deletions", "lineage"):
+        manifest[name] = [entry for part in (*segments, manifest) for entry in part.get(name) or []]
     return manifest
+
+
+def deleted_ids(manifest, compacted):
+    ids = set()
+    for deletion in manifest["deletions"]:
+        if deletion.get("compacted", False) == compacted:
+            edges = np.frombuffer(zlib.decompress(base64.b64decode(deletion["runs"])), "<i8").cumsum()
+            ids.update(*map(range, edges[0::2], edges[1::2]))
+    return ids
 
 
 def read_file(root, file):
@@ -48,7 +64,8 @@ def read_index(root, file):
         assert xxh3_128_hexdigest(own) == group["hash"]
         sparse = (bytes(group["offset"]) + own).ljust(len(data) - len(footer), b"\0") + footer
         rows = pq.ParquetFile(io.BytesIO(sparse)).read_row_group(number).to_pylist()
-        assert (len(rows), sum(row["__rows"] for row in rows)) == (group["records"], group["rows"])
+        assert len(rows) == group["records"]
+        assert "columns" in file or sum(row["__rows"] for row in rows) == group["rows"]
         yield from rows
 
 
@@ -72,11 +89,23 @@ def read_value(tar, row, name, field):
 def read_records(root, version=None):
     """Each record's `key`, `fields`, `meta`, the name of its `sequence`, and whether it `begins` one."""
     manifest = read_manifest(root, version)
+    dropped = deleted_ids(manifest, compacted=True)
+    deleted = deleted_ids(manifest, compacted=False)
+    ids = (one for one in count() if one not in dropped)
+    follows_deleted = False
     for shard in manifest["shards"]:
         tar, rows = read_file(root, shard), list(read_index(root, shard["index"]))
         assert len(rows) == shard["records"]
         previous = 0 if shard.get("continues") else None
+        for file in shard.get("annotations", []):
+            for row, more in zip(rows, read_index(root, file), strict=True):
+                row.update({name: more[name] for name in file["columns"]})
         for row in rows:
+            begins = follows_deleted or row["__sequence"] != previous
+            previous = row["__sequence"]
+            follows_deleted = next(ids) in deleted
+            if follows_deleted:
+                continue
             fields = {
                 name: read_value(tar, row, name, field)
                 for name, field in manifest["fields"].items()
@@ -87,7 +116,6 @@ def read_records(root, version=None):
                 for name, column in manifest["metadata"].items()
                 if row.get(name) is not None
             }
-            begins, previous = row["__sequence"] != previous, row["__sequence"]
             yield {
                 "key": row["key"],
                 "fields": fields,

@@ -1,5 +1,6 @@
 """What a dataset holds, seen through `tarfile`, `json` and `pyarrow` and none of tarlake's own code."""
 
+import gzip
 import io
 import json
 import tarfile
@@ -42,7 +43,11 @@ def versions(url):
 
 
 def manifest(url, version=None):
-    return json.loads(read(url, f"_manifests/{version or versions(url)[-1]:08d}.json"))
+    """With all its shards, though its file may leave some to its segments."""
+    content = json.loads(read(url, f"_manifests/{version or versions(url)[-1]:08d}.json"))
+    for segment in reversed(content.get("segments", [])):
+        content["shards"][:0] = json.loads(gzip.decompress(read(url, segment["path"]))).get("shards", [])
+    return content
 
 
 def members(data):
@@ -88,6 +93,7 @@ def orphans(url):
     for version in versions(url):
         content = manifest(url, version)
         used |= {f"_manifests/{version:08d}.json", *(asset["path"] for asset in content["assets"].values())}
+        used |= {file["path"] for file in content.get("segments", [])}
         used |= {file["path"] for shard in content["shards"] for file in (shard, shard["index"])}
     return sorted(set(files(url)) - used)
 

@@ -152,7 +152,7 @@ def test_a_commit_that_fails_while_another_takes_its_number_follows_that_one(url
 def test_a_commit_that_cannot_be_read_back_is_unknown_and_keeps_its_files(url, monkeypatch):
     def go_dark(create):
         create()
-        monkeypatch.setattr(versions, "read", lambda *args: timeout())
+        monkeypatch.setattr(versions, "read_head", lambda *args: timeout())
         timeout()
 
     writer = Writer(url)

@@ -15,7 +15,7 @@ _SEARCHES = 2  # these many take about as long as hashing every key
 
 
 def search(snapshot: Snapshot, key: str) -> Iterator[int]:
-    """The records with this key, in order. Indexes are read only as far as the caller goes."""
+    """The live records with this key, in order. Indexes are read only as far as the caller goes."""
     wanted = key.encode(errors="backslashreplace")
 
     def find(shard: int, columns: dict[str, Any]) -> list[int]:
@@ -29,7 +29,7 @@ def search(snapshot: Snapshot, key: str) -> Iterator[int]:
     together = snapshot.store.threads
     for first in shards[::together]:
         for records in snapshot.scan(shards[first : first + together], ["key"], find):
-            yield from records
+            yield from (record for record in records if len(snapshot.live.within(record, record + 1)))
 
 
 class _Finder:
@@ -44,7 +44,8 @@ class _Finder:
         if self._searches <= _SEARCHES:
             return ints(list(search(snapshot, key)))
         if self._sorted is None:
-            found = np.concatenate(snapshot.scan(range(len(snapshot.manifest.shards)), ["key"], _hashes))
+            own = snapshot.scan(range(len(snapshot.manifest.shards)), ["key"], _hashes)
+            found = np.concatenate([np.empty(0, np.uint64), *own])
             records = np.argsort(found)
             self._sorted = found[records], records
         hashes, records = self._sorted

@@ -29,7 +29,7 @@ class Records(Kind):
         return (stored if self.scope.rows is None else None,)
 
     def example_bytes(self, fields: Iterable[Field]) -> int:
-        return self.scope.snapshot.size // self.scope.snapshot.records
+        return self.scope.snapshot.size // max(self.scope.snapshot.records, 1)
 
     def locate(self, table: Table, store: Store, indices: Ints) -> Located:
         slots = table.of_records(store, self.scope.selection.at(indices))

@@ -75,6 +75,13 @@ class Selection:
         lasts = np.flatnonzero(keep & ~np.append(goes_on[1:], False))
         return Selection(self.at(firsts), self.at(lasts) + 1)
 
+    def without(self, other: "Selection") -> "Selection":
+        if not len(other.starts):
+            return self
+        cuts = np.unique(np.concatenate([self.starts, self.stops, other.starts, other.stops]))
+        is_kept = (np.diff(self.count_below(cuts)) > 0) & (np.diff(other.count_below(cuts)) == 0)
+        return Selection.of_runs(cuts[:-1][is_kept], cuts[1:][is_kept])
+
     def flags(self, start: int, stop: int) -> NDArray[np.bool_]:
         """Whether each of these records is selected."""
         own = self.within(start, stop)

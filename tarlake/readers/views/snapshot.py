@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from tarlake.manifests import annotations, deletions
 from tarlake.manifests.index_columns import fetch_columns
 from tarlake.manifests.model import Manifest
+from tarlake.readers.views.selection import Selection
 from tarlake.runs import Ints, boundaries
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.cache import Cache
@@ -18,7 +20,10 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """Records are numbered from 0 across all shards, and so are the rows of their timed fields."""
+    """Records are numbered from 0 across all shards, and so are the rows of their timed fields.
+
+    The numbers and the totals take in deleted records that no compaction has dropped yet. `live` does not.
+    """
 
     store: Store
     manifest: Manifest
@@ -54,7 +59,26 @@ class Snapshot:
 
     @cached_property
     def sequences(self) -> int:
-        return self.manifest.sequences
+        return sum(shard.sequences - shard.continues for shard in self.manifest.shards)
+
+    @cached_property
+    def live(self) -> Selection:
+        """The records that are not deleted."""
+        return Selection.of_runs([0], [self.records]).without(
+            Selection(*deletions.deleted_numbers(self.manifest))
+        )
+
+    @cached_property
+    def ids(self) -> Selection:
+        """The records' ids, which no compaction changes. `at` gives a number's, `count_below` the reverse."""
+        dropped = Selection(*deletions.dropped_ids(self.manifest))
+        return Selection.of_runs([0], [self.manifest.written]).without(dropped)
+
+    def ids_of(self, selection: Selection) -> Selection:
+        if self.records == self.manifest.written:
+            return selection
+        reach = Selection.of_runs(self.ids.at(selection.starts), self.ids.at(selection.stops - 1) + 1)
+        return reach.without(reach.without(self.ids))
 
     @cached_property
     def is_local(self) -> bool:
@@ -64,8 +88,8 @@ class Snapshot:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the records and their layout. It does not depend on where they lie."""
-        return file_hash("".join(shard.hash + shard.index.hash for shard in self.manifest.shards).encode())
+        """A hash of the records as they were written. It does not depend on where they lie."""
+        return file_hash("".join(one.hash + one.index_hash for one in self.manifest.written_shards).encode())
 
     def scan(
         self, shards: Sequence[int], columns: Sequence[str], use: Callable[[int, dict[str, Any]], Result]
@@ -75,9 +99,9 @@ class Snapshot:
         threads = max(self.store.threads // max(len(shards), 1), 1)  # for one index
 
         def read(shard: int) -> Result:
-            return use(
-                shard,
-                fetch_columns(self.store, self.cache, self.manifest.shards[shard].index, columns, threads),
-            )
+            found: dict[str, Any] = {}
+            for file, names in annotations.files_for(self.manifest.shards[shard], columns):
+                found |= fetch_columns(self.store, self.cache, file, names, threads)
+            return use(shard, found)
 
         return each(read, shards, self.store.threads)

@@ -14,9 +14,8 @@ import numpy as np
 from tarlake.errors import InputError, listing, whole_number
 from tarlake.hashing import Words, hash_words
 from tarlake.readers.views.scope import Scope
-from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.stretches import Stretches
-from tarlake.runs import Ints, containing, ints, unroll
+from tarlake.runs import Ints, ints, unroll
 from tarlake.shards.checksums import checksum
 
 MOST_STRETCHES = 1 << 25  # each takes about 100 bytes while they are dealt
@@ -58,7 +57,7 @@ class Split:
 
     def _of_rows(self, scope: Scope, hashes: Words, rows: int) -> list[Scope]:
         spans = scope.spans
-        origins = _sequence_starts(scope)
+        origins = scope.sequence_starts()
         first = (spans.first_row - origins) // rows
         last = (spans.stop_row - 1 - origins) // rows
         counts = (last + 1 - first) * (spans.stop_row > spans.first_row)
@@ -124,13 +123,6 @@ class Split:
             values = names[start : start + _NAMES_AT_ONCE].to_list()
             hashes[start : start + len(values)] = [checksum(_spelled(value)) for value in values]
         return hashes
-
-
-def _sequence_starts(scope: Scope) -> Ints:
-    """The first row of each span's sequence, whether or not that row is in the scope."""
-    snapshot = scope.snapshot
-    whole = Scope(snapshot, Selection.of_runs([0], [snapshot.records])).spans
-    return whole.first_row[containing(whole.first_record, scope.spans.first_record)]
 
 
 def _spelled(value: Any) -> bytes:

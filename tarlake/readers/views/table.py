@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.manifests import index
+from tarlake.manifests import annotations, index
 from tarlake.manifests.index import Index
 from tarlake.manifests.schema import Column, Field
 from tarlake.readers.views.snapshot import Snapshot
@@ -74,7 +75,7 @@ class Table:
         # For each group as loaded: its shard; then by record and by row, its first, its stop and its shift.
         self._groups = np.empty((0, 7), np.int64)
         self._sorted = self._groups.T
-        self._indexes: dict[int, Index] = {}
+        self._indexes: dict[str, Index] = {}  # by path, with annotations
 
     def __len__(self) -> int:
         return len(self._group_of.values)
@@ -155,18 +156,27 @@ class Table:
         threads = min(store.threads, _MOST_THREADS)
         bases = snapshot.first_records, snapshot.first_rows
         wanted = dict(grouped(containing(bases[unit], numbers)))
-        new = [shard for shard in wanted if shard not in self._indexes]
-        opened = each(lambda shard: Index.open(store, snapshot.manifest.shards[shard].index), new, threads)
-        indexes = self._indexes | dict(zip(new, opened))
+        names = [index.ROWS, *self._plain, *self._lists]
+        files = {
+            shard: list(annotations.files_for(snapshot.manifest.shards[shard], names)) for shard in wanted
+        }
+        new = [file for own in files.values() for file, _ in own if file.path not in self._indexes]
+        opened = dict(zip([file.path for file in new], each(partial(Index.open, store), new, threads)))
+        by_path = self._indexes | opened
+        indexes = {shard: by_path[snapshot.manifest.shards[shard].index.path] for shard in wanted}
         groups = []
         for shard, places in wanted.items():
             firsts = indexes[shard].first_rows if unit == ROWS else indexes[shard].first_records
             own = containing(firsts, numbers[places] - bases[unit][shard])
             groups += [(shard, group) for group in np.flatnonzero(np.bincount(own)).tolist()]
-        names = [index.ROWS, *self._plain, *self._lists]
-        loaded = each(
-            lambda at: replace(indexes[at[0]], store=store).read_group(at[1], names), groups, threads
-        )
+
+        def read(shard: int, group: int) -> dict[str, Any]:
+            columns: dict[str, Any] = {}
+            for file, own in files[shard]:
+                columns |= replace(by_path[file.path], store=store).read_group(group, own)
+            return columns
+
+        loaded = each(lambda at: read(*at), groups, threads)
 
         entries: list[tuple[Any, ...]] = []
         for (shard, group), columns in zip(groups, loaded):
@@ -180,9 +190,7 @@ class Table:
         self._sorted = self._groups[np.argsort(self._groups[:, 1])].T.copy()
         # Without its store, whose watch belongs to one loop.
         self._indexes |= {
-            shard: replace(one, store=snapshot.store)
-            for shard, one in zip(new, opened)
-            if len(one.groups) > 1
+            path: replace(one, store=snapshot.store) for path, one in opened.items() if len(one.groups) > 1
         }
 
     def _append(self, columns: dict[str, Any], group: int) -> None:

@@ -89,8 +89,8 @@ class Windows(Kind):
 
     def example_bytes(self, fields: Iterable[Field]) -> int:
         snapshot = self.scope.snapshot
-        untimed = 0 if all(field.timed for field in fields) else snapshot.size // snapshot.records
-        return snapshot.size * self._extent // snapshot.rows + untimed
+        untimed = 0 if all(field.timed for field in fields) else snapshot.size // max(snapshot.records, 1)
+        return snapshot.size * self._extent // max(snapshot.rows, 1) + untimed
 
     @property
     def size(self) -> int:

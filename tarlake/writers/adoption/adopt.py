@@ -115,7 +115,7 @@ def adopt(
     change = transaction.change
     try:
         terms = _agreeing(Terms(store, change.id, lifting, skip_undecodable, accept_cut, {}), base)
-        known = {shard.hash for shard in base.shards} if base else set()
+        known = {shard.hash for shard in base.written_shards} if base else set()
         done = 0
         with closing(index(terms, range(len(sources)))) as results:
             for (number, source), adopted in zip(enumerate(sources), results):

@@ -67,7 +67,7 @@ def checked_axis(sample_axis: int | None) -> int:
 
 def survey(job: Conversion, axis: int, choose: Choose) -> list[Slices]:
     """Each of the job's sources, whole. Only headers are checked, so a fault in the last costs little."""
-    files, first = [], job.base.records if job.base else 0
+    files, first = [], job.base.written if job.base else 0
     for source in job.sources:
         with open_arrays(source) as arrays:
             names = choose(source, arrays)

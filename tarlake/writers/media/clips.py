@@ -70,7 +70,7 @@ def of_files(job: Conversion, sizes: Iterable[float]) -> list[Clip]:
     """The job's sources, given about how many bytes each will store."""
     paths = [str(source).partition("::")[0].split("/") for source in job.sources + job.passed_over]
     shared = len(posixpath.commonprefix([path[:-1] for path in paths]))
-    first = job.base.records if job.base else 0
+    first = job.base.written if job.base else 0
     return [
         Clip(source, "/".join(path[shared:]), number, int(size) + slicing.MEMBER_BYTES)
         for number, (source, path, size) in enumerate(zip(job.sources, paths, sizes), first)

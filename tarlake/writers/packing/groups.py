@@ -33,6 +33,8 @@ class _Field:
 class GroupedShard(ShardWriter):
     """A shard of groups. One ends at `GROUP_BYTES`, and where a row group of the index does."""
 
+    is_grouped = True
+
     def __init__(self, store: Store, name: str, limit: int) -> None:
         super().__init__(store, name, limit)
         self._fields: dict[str, _Field] = {}

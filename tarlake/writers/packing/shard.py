@@ -22,6 +22,8 @@ class ShardWriter(ABC):
     The index is sealed into compact arrays a row group at a time, which takes far less memory.
     """
 
+    is_grouped = False
+
     def __init__(self, store: Store, name: str, limit: int) -> None:
         self.paths = f"shards/{name}.tar", f"_index/{name}.parquet"
         self.greatest_key = ""
@@ -69,6 +71,7 @@ class ShardWriter(ABC):
             head_records=head,
             head_rows=int(rows[:head].sum()),
             continues=not begins[0],
+            grouped=self.is_grouped,
         )
 
     def abandon(self) -> None:

@@ -13,7 +13,7 @@ from tarlake.writers.packing.packer import joined
 from tarlake.writers.packing.records import check_same_sequence
 from tarlake.writers.parts.journal import Finished
 from tarlake.writers.parts.keys import PartKeys
-from tarlake.writers.transaction import contents
+from tarlake.writers.transaction import contents, whole_contents
 
 
 class Assembly:
@@ -26,7 +26,7 @@ class Assembly:
         self.keys = keys
         self.passed_over = 0
         self._change = change
-        self._stored = contents(base.shards) if base and keys else set()
+        self._stored = whole_contents(base) if base and keys else set()
         self.results: list[Any] = []
         self.notes: list[str] = []
         self._huge_columns: set[str] = set()

@@ -1,13 +1,16 @@
 """Refuses a key that two parts give, or that the dataset has. A converter's own keys need no such check."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tarlake.errors import InputError
 from tarlake.hashing import Words
-from tarlake.manifests.model import Shard
+from tarlake.manifests import deletions
+from tarlake.manifests.model import Manifest, Shard
+from tarlake.runs import boundaries
 from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers.packing.keys import hashes_of, keys_of
@@ -31,20 +34,24 @@ class PartKeys:
         if self._count >= 2 * len(self._sorted):  # soon, but not so often that sorting adds up
             self.check()
 
-    def check(self, others: Iterable[Shard] = ()) -> None:
-        """Compare the parts with each other, and with these shards of the dataset."""
+    def check(self, version: Manifest | None = None) -> None:
+        """Compare the parts with each other, and with the records of this version."""
         if self._count > len(self._sorted):
             self._sorted = np.sort(np.concatenate([hashes for _, _, hashes in self._shards]))
             self._owners(self._sorted[1:][self._sorted[1:] == self._sorted[:-1]])
-        new = [shard for shard in others if shard.path not in self._compared]
-        each(self._compare, new if self._count else [], self._store.threads)
-        self._compared.update(shard.path for shard in new)
+        if version is None or not self._count:
+            return
+        deleted = deletions.deleted_numbers(version)
+        firsts = boundaries([shard.records for shard in version.shards]).tolist()
+        new = [one for one in zip(version.shards, firsts) if one[0].path not in self._compared]
+        each(lambda one: self._compare(*one, deleted), new, self._store.threads)
+        self._compared.update(shard.path for shard in version.shards)
 
     def _describe(self, number: int) -> str:
         return f"the part {self._parts[number]!r:.200}"
 
-    def _compare(self, shard: Shard) -> None:
-        keys = keys_of(self._store, shard)
+    def _compare(self, shard: Shard, first: int, deleted: deletions.Runs) -> None:
+        keys = list(compress(keys_of(self._store, shard), ~deleted.mask(first, shard.records)))
         hashes = hashes_of(keys)
         is_shared = self._sorted.take(self._sorted.searchsorted(hashes), mode="clip") == hashes
         owners = self._owners(hashes[is_shared])

@@ -72,7 +72,7 @@ class Publication:
             keys.check()
         if self._assembly.passed_over:
             self._transaction.sweep(sparing=self._transaction.change.shards)
-        check = None if keys is None else lambda latest: keys.check(latest.shards)
+        check = None if keys is None else keys.check
         version = self._transaction.commit(is_shared=True, check=check).version
         self._journal.forget(self._assembly.notes)
         self._journal.close(is_committed=True)
