@@ -44,6 +44,13 @@ def copy_to_array(value: Any) -> Any:
     return value.detach().cpu().numpy()
 
 
+def like(array: Any, given: Any) -> Any:
+    """An array as a tensor on the device of `given`, if that is one."""
+    if not is_tensor(given):
+        return array
+    return _from_numpy()(np.require(array, requirements="C")).to(given.device)
+
+
 def to_tensors(columns: Mapping[str, Any]) -> dict[str, Any]:
     """With arrays as tensors of the same memory, but for dtypes that torch lacks."""
     from_numpy = _from_numpy()

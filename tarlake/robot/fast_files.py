@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -22,6 +23,7 @@ CONFIG = "processor_config.json"
 
 _TOKENIZERS = ("tokenizer.json", "bpe_tokenizer/tokenizer.json")  # transformers has saved it in both places
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_CODE = "processing_action_tokenizer.py"  # the file that `auto_map` names
 _PROCESSOR = {
     "auto_map": {"AutoProcessor": "processing_action_tokenizer.UniversalActionProcessor"},
     "processor_class": "UniversalActionProcessor",
@@ -68,10 +70,11 @@ def write(place: Place, tokenizer: str, config: Config) -> None:
         CONFIG: msgspec.structs.asdict(config) | _PROCESSOR,
     }
     files = {name: json.dumps(content, indent=2, sort_keys=True) for name, content in others.items()}
+    code = resources.files("tarlake.robot").joinpath(_CODE).read_text("utf-8")
     # The settings go first and come back last, so that a save which is cut off leaves nothing that loads.
     with suppress(MissingFileError):
         store.remove(CONFIG)
-    for name, text in {_TOKENIZERS[0]: tokenizer, **files}.items():
+    for name, text in {_TOKENIZERS[0]: tokenizer, _CODE: code, **files}.items():
         write_file(store, name, f"{text.rstrip()}\n".encode())
 
 

@@ -66,7 +66,7 @@ class FastTokenizer:
         return cls(bpe, config.scale, config.min_token, config.time_horizon, config.action_dim)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the four JSON files of the published tokenizer into a folder or under a URL."""
+        """Write a folder, perhaps under a URL, that `load` and transformers' `AutoProcessor` both read."""
         config = fast_files.Config(self.scale, self.min_token, self.vocab_size, self.horizon, self.dim)
         fast_files.write(path, self._bpe.text, config)
 

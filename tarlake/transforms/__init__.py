@@ -7,18 +7,23 @@ from tarlake.transforms.config import HOMES, built_in, from_config
 if TYPE_CHECKING:
     from tarlake.robot.fast_tokenizer import FastTokenizer
     from tarlake.transforms.actions import ComposeFields, PadStateAndAction
+    from tarlake.transforms.channels import ChannelsFirst, channel_info
     from tarlake.transforms.chess import ChessSequence, LegalMask
     from tarlake.transforms.context import Context
+    from tarlake.transforms.deltas import DeltaActions
     from tarlake.transforms.fast import DropFastActionSupervision, FastActionEncode
     from tarlake.transforms.features import FeatureMask
     from tarlake.transforms.images import DecodeImage
+    from tarlake.transforms.inference import Pipeline
     from tarlake.transforms.layout import Form, Origin
     from tarlake.transforms.legal_masks import LegalMaskBuilder, LegalMaskCollate
     from tarlake.transforms.normalize import Normalize
     from tarlake.transforms.patches import PatchMask
+    from tarlake.transforms.presence import PresenceMask
+    from tarlake.transforms.saving import load, save
     from tarlake.transforms.text import NextToken
     from tarlake.transforms.transform import Transform
-    from tarlake.transforms.well import ChannelsFirst, WellSteps, channel_info
+    from tarlake.transforms.well import WellSteps
 
 __all__ = [
     "ChannelsFirst",
@@ -26,6 +31,7 @@ __all__ = [
     "ComposeFields",
     "Context",
     "DecodeImage",
+    "DeltaActions",
     "DropFastActionSupervision",
     "FastActionEncode",
     "FastTokenizer",
@@ -39,10 +45,14 @@ __all__ = [
     "Origin",
     "PadStateAndAction",
     "PatchMask",
+    "Pipeline",
+    "PresenceMask",
     "Transform",
     "WellSteps",
     "channel_info",
     "from_config",
+    "load",
+    "save",
 ]
 
 

@@ -1,5 +1,6 @@
 """Putting a robot's state and action into one form: joined from their parts, and padded to one width."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -8,11 +9,16 @@ import numpy as np
 
 from tarlake.errors import InputError, listing, whole_number
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
+from tarlake.tensors import like
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Forms, Origin, forms_of
 from tarlake.transforms.transform import Transform, Values
 
 ACTION, FAST_TOKENS, FAST_MASK = "action", "fast_action_tokens", "fast_action_mask"
+
+DIM_MASK = "_dim_mask"
+
+_FLOATS = ("float16", "float32", "float64")
 
 Shape = tuple[int | None, ...]
 
@@ -27,6 +33,7 @@ class ComposeFields(Transform):
     fields: Mapping[str, Sequence[str]]
     keep_parts: bool = True
     _scalars: frozenset[str] = field(default=frozenset(), init=False, repr=False)
+    _forms: Forms = field(default_factory=dict, init=False, repr=False, compare=False)  # of what it gets
 
     needs_arrays = True
 
@@ -49,7 +56,34 @@ class ComposeFields(Transform):
         scalars = {name for name, stats in origin.stats.items() if not np.ndim(stats["mean"])}
         bound = replace(self)
         object.__setattr__(bound, "_scalars", frozenset(scalars))
+        object.__setattr__(bound, "_forms", origin.forms if origin.certain else {})
         return bound
+
+    def narrowed(self, given: Mapping[str, Any], among: Iterable[str] | None = None) -> Self | None:
+        """For those of its fields, or of `among`, whose parts are all there."""
+        names = self.fields if among is None else among
+        fields = {name: self.fields[name] for name in names if given.keys() >= set(self.fields[name])}
+        narrowed = copy.copy(self)
+        object.__setattr__(narrowed, "fields", fields)
+        return narrowed if fields else None
+
+    def inverse(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch or an example with each joined field cut into its parts again."""
+        result = {name: value for name, value in batch.items() if name not in self.fields}
+        for name in filter(batch.__contains__, self.fields):
+            parts = self.fields[name]
+            _check_bound(self, self._forms, parts)
+            shapes: list[Any] = self._shapes(name, self._forms)
+            edges = np.cumsum([shape[-1] for shape in shapes])
+            joined = self.numbers(name, batch[name])
+            if joined.shape[-1:] != (edges[-1],):
+                raise InputError(
+                    f"{name!r} is {format_shape(joined.shape)}, but its parts are {edges[-1]} wide."
+                )
+            for part, shape, values in zip(parts, shapes, np.split(joined, edges[:-1], -1)):
+                is_column = shape != self._forms[part].shape
+                result[part] = like(values[..., 0] if is_column else values, batch[name])
+        return result
 
     def describe(self, forms: Forms) -> Forms:
         check_not_encoded("ComposeFields", forms, self.fields.keys() & {ACTION})
@@ -62,6 +96,8 @@ class ComposeFields(Transform):
                 joined=tuple(first for part in parts for first in forms[part].joined or [part]),
                 normalized=" ".join(sorted({form.normalized for form in own} - {""})),
                 widened=any(form.widened for form in own),
+                offsets=own[0].offsets if all(form.offsets == own[0].offsets for form in own) else (),
+                changed=any(form.changed for form in own),
             )
             if all(form.dtype is not None and form.shape is not None for form in own):
                 shapes = self._shapes(name, forms)
@@ -110,33 +146,81 @@ class ComposeFields(Transform):
 
 @dataclass(frozen=True)
 class PadStateAndAction(Transform):
-    """Adds zeros to the last axis of whichever of `fields` are there, up to `width`. It never cuts."""
+    """Adds zeros to the last axis of whichever of `fields` are there, up to `width`. It never cuts.
+
+    Args:
+        dtype: What to cast them to, such as `"float32"`, so that one float64 robot does not widen a mix.
+        masks: Whether to add `<field>_dim_mask`, `[width]`, which is true for the robot's own dimensions.
+    """
 
     width: int = 32
     fields: Sequence[str] = ("observation.state", "state", ACTION)
+    dtype: str | None = None
+    masks: bool = False
+    _forms: Forms = field(default_factory=dict, init=False, repr=False, compare=False)  # of what it gets
 
     def __post_init__(self) -> None:
         whole_number("width", self.width, 1)
         object.__setattr__(self, "fields", names_of("fields", self.fields))
+        if self.dtype is not None:
+            given: Any = self.dtype
+            names = [name for name in _FLOATS if given in (name, np.dtype(name).type)]
+            if not names:
+                raise InputError(f"dtype is {self.dtype!r}. Pass one of {listing(_FLOATS)}.")
+            object.__setattr__(self, "dtype", names[0])
+
+    def bind(self, origin: Origin) -> Self:
+        bound = replace(self)
+        object.__setattr__(bound, "_forms", origin.forms if origin.certain else {})
+        return bound
 
     def describe(self, forms: Forms) -> Forms:
-        given = {name: forms[name]._replace(widened=True) for name in self.fields if name in forms}
-        for name, form in given.items():
+        given = {}
+        for name in filter(forms.__contains__, self.fields):
+            form = forms[name]._replace(widened=True)
             if form.shape is not None:
-                given[name] = form._replace(shape=self._padded(name, form.shape, forms.get(name + IS_PAD)))
+                form = form._replace(shape=self._padded(name, form.shape, forms.get(name + IS_PAD)))
+            if form.dtype is not None and self.dtype is not None:
+                form = form._replace(dtype=np.dtype(self.dtype))
+            given[name] = form
+            if self.masks:
+                given[name + DIM_MASK] = Form(np.dtype(bool), (self.width,))
         return {**forms, **given}
 
     def apply(self, batch: Values, context: Context) -> Values:
         arrays = self.arrays(batch, self.fields)
         given = {}
         for name in filter(arrays.__contains__, self.fields):
-            array, is_pad = arrays[name], arrays.get(name + IS_PAD)
+            array = arrays[name]
+            is_pad = arrays.get(name + IS_PAD)
             mask = None if is_pad is None else Form(is_pad.dtype, is_pad.shape[1:])
             shape: Any = self._padded(name, array.shape[1:], mask)
-            array = array if array.ndim > len(shape) else array[..., None]
-            given[name] = np.zeros((len(array), *shape), array.dtype)
+            if array.ndim == len(shape):
+                array = array[..., None]
+            given[name] = np.zeros((len(array), *shape), self.dtype or array.dtype)
             given[name][..., : array.shape[-1]] = array
+            if self.masks:
+                is_own = np.arange(self.width) < array.shape[-1]
+                given[name + DIM_MASK] = is_own & context.present(name)[:, None]
         return batch | given
+
+    def inverse(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch or an example with these fields cut back to the robot's own widths."""
+        result = {name: value for name, value in batch.items() if name not in self._dim_masks}
+        for name in filter(batch.__contains__, self.fields):
+            _check_bound(self, self._forms, [name])
+            shape: Any = self._forms[name].shape
+            values = self.numbers(name, batch[name])
+            if len(self._padded(name, shape, self._forms.get(name + IS_PAD))) > len(shape):
+                values = values[..., 0]
+            else:
+                values = values[..., : shape[-1]]
+            result[name] = like(values.copy(), batch[name])
+        return result
+
+    @property
+    def _dim_masks(self) -> list[str]:
+        return [name + DIM_MASK for name in self.fields if self.masks]
 
     def _padded(self, name: str, shape: Shape, is_pad: Form | None) -> Shape:
         if not shape or (is_pad is not None and is_pad.shape == shape):  # one number a frame
@@ -147,6 +231,14 @@ class PadStateAndAction(Transform):
                 "PadStateAndAction a width that the widest robot fits in."
             )
         return (*shape[:-1], self.width)
+
+
+def _check_bound(transform: Transform, forms: Forms, names: Iterable[str]) -> None:
+    if unknown := [name for name in names if forms.get(name, Form()).shape is None]:
+        raise InputError(
+            f"{type(transform).__name__} does not know how wide {listing(unknown)} was, so it cannot be "
+            "undone. Use the `inverse` of what `T.load` gives, on fields that its stream had."
+        )
 
 
 def check_not_encoded(transform: str, forms: Forms, changed: Iterable[str]) -> None:

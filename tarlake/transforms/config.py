@@ -9,11 +9,12 @@ from tarlake.errors import InputError, listing
 
 # Each is imported on first use, so that nobody pays for another modality's packages.
 HOMES = {
-    "ChannelsFirst": "transforms.well",
+    "ChannelsFirst": "transforms.channels",
     "ChessSequence": "transforms.chess",
     "ComposeFields": "transforms.actions",
     "Context": "transforms.context",
     "DecodeImage": "transforms.images",
+    "DeltaActions": "transforms.deltas",
     "DropFastActionSupervision": "transforms.fast",
     "FastActionEncode": "transforms.fast",
     "FastTokenizer": "robot.fast_tokenizer",
@@ -27,11 +28,15 @@ HOMES = {
     "Origin": "transforms.layout",
     "PadStateAndAction": "transforms.actions",
     "PatchMask": "transforms.patches",
+    "Pipeline": "transforms.inference",
+    "PresenceMask": "transforms.presence",
     "Transform": "transforms.transform",
     "WellSteps": "transforms.well",
-    "channel_info": "transforms.well",
+    "channel_info": "transforms.channels",
+    "load": "transforms.saving",
+    "save": "transforms.saving",
 }
-_NOT_BUILT = {"Context", "Form", "Origin", "Transform", "channel_info"}
+_NOT_BUILT = {"Context", "Form", "Origin", "Pipeline", "Transform", "channel_info", "load", "save"}
 
 
 def built_in(name: str) -> Any:
@@ -45,14 +50,28 @@ def from_config(config: Mapping[str, Any]) -> Any:
     """
     arguments = dict(config) if isinstance(config, Mapping) else {}
     name = arguments.pop("name" if "name" in arguments else "type", None)
+    return built(name, arguments)
+
+
+def built(name: Any, arguments: Mapping[str, Any], module: str | None = None) -> Any:
+    """The transform of this name. Of several that have it, that of `module`."""
     ours = sorted(HOMES.keys() - _NOT_BUILT)
     subclasses = list(_subclasses(built_in("Transform")))
     # A notebook's cell that is run again leaves its old class behind.
     theirs = {kind.__module__: kind for kind in subclasses if kind.__name__ == name}
+    if module in theirs:
+        theirs = {module: theirs[module]}
+        ours = []
+    elif module is not None and not module.startswith("tarlake."):
+        ours = []
+        theirs = {home: kind for home, kind in theirs.items() if not home.startswith("tarlake.")}
+        if not theirs:
+            raise InputError(f"The transform {name} is not imported. Import it first: it was in {module}.")
     if name not in ours and not theirs:
         known = sorted({*ours, *(kind.__name__ for kind in subclasses)})
         raise InputError(
-            f"The config {config!r:.200} names no transform. Set 'name' to one of {listing(known, 50)}."
+            f"The config names no transform: its name is {name!r:.80}. "
+            f"Set 'name' to one of {listing(known, 50)}."
         )
     if name not in ours and len(theirs) > 1:
         raise InputError(f"The modules {listing(theirs)} each have a transform {name}. Rename one of them.")

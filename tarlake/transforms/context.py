@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tarlake.errors import InputError
 from tarlake.hashing import Words
+from tarlake.manifests.schema import LENGTH
+from tarlake.tensors import copy_to_array
 
 Flags: TypeAlias = NDArray[np.bool_]
 
@@ -74,6 +76,15 @@ class Context:
         if self.valid[row]:
             self.skips.append(Skip(f"{self.name(row)}. {message}", limit))
             self.invalidate(row)
+
+    def present(self, name: str) -> Flags:
+        """For each row, whether it has this field: false where it is absent, empty or made up by a mix."""
+        present = np.full(self.size, self._batch.get(name) is not None)
+        if (lengths := self._batch.get(name + LENGTH)) is not None:
+            present &= copy_to_array(lengths) > 0
+        if name in self.lacking:
+            present &= ~self.lacking[name]
+        return present
 
     def name(self, row: int) -> str:
         """The example in this row, for a message."""

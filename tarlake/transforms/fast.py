@@ -6,6 +6,7 @@ import posixpath
 import warnings
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
 from tarlake.robot.fast_tokenizer import PUBLISHED, UNREPRESENTABLE, FastTokenizer, check_finite
 from tarlake.storage.store import Store
+from tarlake.tensors import copy_to_array, like
 from tarlake.transforms.actions import ACTION, FAST_MASK, FAST_TOKENS, without
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Forms, Origin
@@ -57,6 +59,7 @@ class FastActionEncode(Transform):
     tokenizer: FastTokenizer = field(init=False, repr=False, compare=False)
     counts: Counter[str] = field(init=False, repr=False, compare=False, default_factory=Counter)
     _patience: int = field(init=False, repr=False, compare=False, default=0)
+    _action: Form = field(init=False, repr=False, compare=False, default=Form())
 
     def __post_init__(self) -> None:
         whole_number("max_length", self.max_length, 1)
@@ -85,7 +88,42 @@ class FastActionEncode(Transform):
         object.__setattr__(bound, "max_length", min([self.max_length, *limits]))
         if origin.forms.get(ACTION, Form()).normalized == "quantile":
             object.__setattr__(bound, "_patience", _CHUNKS_BEFORE_DOUBTING_QUANTILES)
+        if origin.certain:
+            object.__setattr__(bound, "_action", origin.forms.get(ACTION, Form()))
         return bound
+
+    def arguments(self) -> dict[str, Any]:
+        # A relative path names another dataset from another folder, so each is kept in full too.
+        limits = {os.fspath(source): limit for source, limit in (self.max_lengths or {}).items()}
+        limits = {str(Store.at(source)): limit for source, limit in limits.items()} | limits
+        return super().arguments() | {
+            "path": self.tokenizer,
+            "max_lengths": dict(sorted(limits.items())) or None,
+        }
+
+    def narrowed(self, given: Mapping[str, Any]) -> Self | None:
+        return self if ACTION in given else None
+
+    def inverse(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch with `action` in place of its tokens. Without `fast_action_mask`, all of them count.
+
+        A row whose tokens are not those of a whole chunk is zeros, and false in `__valid__`.
+        """
+        if FAST_TOKENS not in batch:
+            return dict(batch)
+        horizon, dim = self._chunk_shape()
+        rows = self._unpadded(batch)
+        dtype = np.float64 if self._action.dtype == np.float64 else np.float32
+        actions = np.zeros((len(rows), horizon, dim), dtype)
+        valid = np.zeros(len(rows), bool)
+        for at, ids in enumerate(rows):
+            with suppress(InputError):
+                actions[at] = self.tokenizer.decode([ids], horizon, dim)[0]
+                valid[at] = True
+        if "__valid__" in batch:
+            valid &= np.asarray(copy_to_array(batch["__valid__"]), bool)
+        given = {ACTION: like(actions, batch[FAST_TOKENS]), "__valid__": like(valid, batch[FAST_TOKENS])}
+        return without(batch, [FAST_TOKENS, FAST_MASK]) | given
 
     def describe(self, forms: Forms) -> Forms:
         action = forms.get(ACTION, Form())
@@ -141,6 +179,28 @@ class FastActionEncode(Transform):
             )
         if counts["fast_unrepresentable"]:
             warnings.warn(UNREPRESENTABLE, stacklevel=1)
+
+    def _chunk_shape(self) -> tuple[int, int]:
+        shape = self._action.shape or (self.tokenizer.horizon, self.tokenizer.dim)
+        if len(shape) != 2 or shape[0] is None or shape[1] is None:
+            raise InputError(
+                "FastActionEncode knows no one shape of the chunks, so it cannot decode them. Use what "
+                "`T.load` gives for a stream of windows, or `tokenizer.decode(ids, horizon, dim)`."
+            )
+        return shape[0], shape[1]
+
+    def _unpadded(self, batch: Mapping[str, Any]) -> list[NDArray[Any]]:
+        rows = [self.numbers(FAST_TOKENS, row) for row in copy_to_array(batch[FAST_TOKENS])]
+        masks = [np.ones(row.shape, bool) for row in rows]
+        if FAST_MASK in batch:
+            masks = [self.numbers(FAST_MASK, row) != 0 for row in copy_to_array(batch[FAST_MASK])]
+        are_ids = all(row.ndim == 1 and (row.dtype.kind in "iu" or not row.size) for row in rows)
+        if not are_ids or [row.shape for row in rows] != [mask.shape for mask in masks]:
+            raise InputError(
+                f"{FAST_TOKENS!r} must be a row of whole numbers for each example, and {FAST_MASK!r} must "
+                "have the same shape."
+            )
+        return [row[mask] for row, mask in zip(rows, masks)]
 
     def _is_chunk(self, actions: NDArray[Any], context: Context) -> bool:
         is_chunk = actions.ndim == 3 and actions.shape[2] > 0

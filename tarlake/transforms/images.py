@@ -66,6 +66,10 @@ class DecodeImage(Transform):
             bound._fields(origin.forms)
         return bound
 
+    def narrowed(self, given: Mapping[str, Any]) -> Self | None:
+        names = tuple(name for name in self._named or filter(_is_picture, given) if name in given)
+        return replace(self, field=names) if names else None
+
     def describe(self, forms: Forms) -> Forms:
         shape = (_CHANNELS[self.mode], *self.size) if isinstance(self.size, tuple) else None
         given = {}

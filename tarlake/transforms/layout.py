@@ -24,6 +24,7 @@ class Form(NamedTuple):
     normalized: str = ""  # by which method, or "given" if not by the dataset's own statistics
     widened: bool = False  # zeros were added to its last axis
     offsets: Sequence[int] = ()  # of its rows from the example's own, if its first axis is known to be time
+    changed: bool = False  # its values are not those that the dataset's statistics describe
 
 
 Forms: TypeAlias = Mapping[str, Form]
@@ -34,6 +35,10 @@ class Layout(NamedTuple):
 
     forms: Forms
     certain: bool = True
+
+
+def _no_examples() -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    return {}, {}
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Origin:
     forms: Forms = field(default_factory=dict)  # of the batches that it will get
     certain: bool = True  # whether those are all, and true
     renames: Mapping[str, str] = field(default_factory=dict)  # from stored names, which assets may use
+    # A few examples as they are stored, and as it will get them. Empty if no code of the user's is between.
+    probe: Callable[[], tuple[Mapping[str, Any], Mapping[str, Any]]] = field(default=_no_examples)
 
     def renamed(self, renames: Mapping[str, str]) -> "Origin":
         schema = Schema(relabelled(self.schema, renames), relabelled(self.schema.metadata, renames))

@@ -1,5 +1,6 @@
 """Scaling each dimension of some fields by the dataset's statistics, and back."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,16 @@ from tarlake.errors import InputError, listing
 from tarlake.labels import relabelled
 from tarlake.manifests.quantiles import MOST_DIMENSIONS
 from tarlake.manifests.schema import LENGTH, format_shape
-from tarlake.tensors import is_tensor
+from tarlake.tensors import like
 from tarlake.transforms.actions import check_not_encoded, names_of
 from tarlake.transforms.context import Context
-from tarlake.transforms.layout import Forms, Origin
+from tarlake.transforms.layout import Form, Forms, Origin
+from tarlake.transforms.staleness import has_changed, stale
 from tarlake.transforms.transform import Transform, Values
 
 Stats = Mapping[str, Mapping[str, Any]]
 
+_LEROBOT_ASSETS = "lerobot-stats"
 _USES = {
     "quantile": ("q01", "q99"),
     "minmax": ("min", "max"),
@@ -47,7 +50,7 @@ class Normalize(Transform):
             A dimension that never changes gives 0.
         clip: Whether to clip finite results to [-1, 1]. `stream.metrics()` counts `normalize_clipped`.
         stats: In the form of `data.stats`, or the name of an asset that holds them as JSON. By default, those
-            of the dataset that it is mapped over.
+            of the dataset that it is mapped over. Those are refused for a field that an earlier map changed.
     """
 
     fields: Sequence[str]
@@ -72,6 +75,7 @@ class Normalize(Transform):
         return tuple(self.fields)
 
     def bind(self, origin: Origin) -> Self:
+        self._check_given(origin)
         if self._scales:
             return self
         stats = _from_asset(self.stats, origin) if isinstance(self.stats, str) else origin.stats
@@ -83,8 +87,15 @@ class Normalize(Transform):
             if form is not None and form.normalized:
                 raise InputError(f"{name!r} is normalised already, in whole or in part. Normalise it once.")
             parts = [self._scale(part, stats) for part in (form and form.joined) or [name]]
+            if self.stats is None and has_changed(name, origin, [len(part.unit) for part in parts]):
+                raise self._stale(name, " If the change is only noise, pass stats=data.stats.")
             bound._scales[name] = _Scale(*map(np.concatenate, zip(*parts)))
         return bound
+
+    def narrowed(self, given: Mapping[str, Any]) -> Self | None:
+        narrowed = copy.copy(self)
+        object.__setattr__(narrowed, "fields", tuple(name for name in self.fields if name in given))
+        return narrowed if narrowed.fields else None
 
     def describe(self, forms: Forms) -> Forms:
         check_not_encoded("Normalize", forms, self.fields)
@@ -134,13 +145,25 @@ class Normalize(Transform):
             array = self.numbers(name, given)
             origin, unit, shift = self._fitting(name, array.shape)
             values = np.asarray((array - shift) * unit + origin, _result_dtype(array.dtype))
-            if is_tensor(given):
-                import torch
-
-                result[name] = torch.from_numpy(values).to(given.device)
-            else:
-                result[name] = values
+            result[name] = like(values, given)
         return result
+
+    def _check_given(self, origin: Origin) -> None:
+        """Refuse `stats` that are the dataset's own for a field that is known to have changed."""
+        for name in self.fields:
+            if not origin.forms.get(name, Form()).changed:
+                continue
+            is_own = not isinstance(self.stats, str) or self.stats.startswith(_LEROBOT_ASSETS)
+            if isinstance(self.stats, Mapping):
+                stored = origin.stats.get(name, {})
+                uses = _USES[self.method]
+                is_own = all(np.array_equal(self.stats[name][one], stored.get(one, ())) for one in uses)
+            if is_own:
+                raise self._stale(name, "")
+
+    def _stale(self, name: str, more: str) -> InputError:
+        remedy = f"Measure the stream before Normalize: pass stats=stream.statistics({list(self.fields)})."
+        return stale("Normalize", name, remedy + more)
 
     def _fitting(self, name: str, shape: tuple[int | None, ...]) -> _Scale:
         if not self._scales:

@@ -1,5 +1,6 @@
 """`Transform`: one function over a whole batch, which also runs on a single example."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
@@ -53,6 +54,20 @@ class Transform(ABC):
 
     def counted(self, counts: Mapping[str, int]) -> None:  # noqa: B027
         """Called with what it counted in a batch, once that batch is on its way to the loop."""
+
+    def narrowed(self, given: Mapping[str, Any]) -> Self | None:
+        """What a loaded pipeline runs on input that may lack some fields. None runs nothing."""
+        return self if all(name in given for name in self.needs) else None
+
+    def arguments(self) -> dict[str, Any]:
+        """What `save` builds it again from. By default, the attributes that its parameters name."""
+        names = inspect.signature(type(self)).parameters
+        if lacking := [name for name in names if not hasattr(self, name)]:
+            raise InputError(
+                f"Cannot save {type(self).__name__}: it has no attribute for {listing(lacking)}. Keep "
+                "each parameter under its own name, or write `arguments`, which returns them as a dict."
+            )
+        return {name: getattr(self, name) for name in names}
 
     def __call__(self, example: Mapping[str, Any], rng: Rng = None) -> dict[str, Any]:
         """Transform one example, outside a stream. `rng` is a generator or a seed."""
@@ -113,10 +128,7 @@ class Transform(ABC):
 
     def _as_arrays(self, source: Mapping[str, Any]) -> Values:
         """With tensors as arrays, and each field also by its name less `webdataset`'s suffix."""
-        plain = {
-            name.removesuffix(_SUFFIX): value for name, value in source.items() if str(name).endswith(_SUFFIX)
-        }
-        return as_arrays(self, {**plain, **source})
+        return as_arrays(self, without_suffixes(source))
 
     def _alone(
         self, source: Mapping[str, Any], given: Values, size: int, rng: Rng
@@ -142,6 +154,14 @@ class Transform(ABC):
             else:
                 result[name] = source[name + _SUFFIX]
         return result, changed
+
+
+def without_suffixes(source: Mapping[str, Any]) -> Values:
+    """With each field also by its name less `webdataset`'s suffix."""
+    plain = {
+        name.removesuffix(_SUFFIX): value for name, value in source.items() if str(name).endswith(_SUFFIX)
+    }
+    return {**plain, **source}
 
 
 def as_arrays(transform: Transform, batch: Mapping[str, Any]) -> Values:

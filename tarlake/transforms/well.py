@@ -1,5 +1,6 @@
-"""Transforms for physics fields: windows as The Well's `WellDataset` gives them, then channels first."""
+"""Windows of physics fields as The Well's `WellDataset` gives them, and predictions back in their units."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, listing, whole_number
-from tarlake.manifests.schema import format_shape
+from tarlake.manifests.schema import LENGTH, format_shape
+from tarlake.tensors import like
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Forms, Origin, forms_of
+from tarlake.transforms.staleness import has_changed, stale
 from tarlake.transforms.transform import Arrays, Transform, Values
 from tarlake.well import stored
 from tarlake.well.stored import AXES, BOUNDARY_CONDITIONS, CONSTANT_FIELDS, FIELDS, SCALARS, TIME
 
-_INPUT, _OUTPUT = "input_fields", "output_fields"
+_INPUT, _OUTPUT = stored.INPUT_FIELDS, stored.OUTPUT_FIELDS
+_DELTAS = FIELDS + stored.DELTA
 _SPLIT = {FIELDS: "fields", SCALARS: "scalars", TIME: "time_grid"}  # into `input_*` and `output_*`
 _CONSUMED = (*_SPLIT, *AXES)
 _ORDER = (
@@ -41,21 +45,27 @@ class WellSteps(Transform):
     `constant_scalars`, `boundary_conditions`, `space_grid`, `input_time_grid` and `output_time_grid`.
 
     Args:
+        n_out: With None, all steps after the first `n_in`: for the whole trajectories of `sequences()`.
         normalize: `zscore` is `(x - mean) / max(std, 1e-4)` and `rms` is `x / max(rms, 1e-4)`, for each
             channel of the fields and of the constant fields.
         stats: A dataset's asset `well.json`, as bytes or parsed. By default that of the stream's dataset.
+        delta: Whether each step of `output_fields` is its difference from the step before, as in
+            `DeltaWellDataset`. It is normalised with the statistics of such differences.
     """
 
     n_in: int = 1
-    n_out: int = 1
+    n_out: int | None = 1
     normalize: Literal["zscore", "rms"] | None = None
     stats: bytes | Mapping[str, Any] | None = field(default=None, repr=False)
+    delta: bool = False
+    _space_dims: int | None = field(default=None, init=False, repr=False, compare=False)
 
     needs_arrays = True
 
     def __post_init__(self) -> None:
-        for name in ("n_in", "n_out"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
+        object.__setattr__(self, "n_in", whole_number("n_in", self.n_in, 1))
+        if self.n_out is not None:
+            object.__setattr__(self, "n_out", whole_number("n_out", self.n_out, 1))
         if self.normalize not in ("zscore", "rms", None):
             raise InputError(f"normalize is {self.normalize!r}. Pass 'zscore', 'rms' or None.")
 
@@ -64,17 +74,49 @@ class WellSteps(Transform):
         return (FIELDS,)
 
     def bind(self, origin: Origin) -> Self:
+        bound = replace(self)
+        form = origin.forms.get(FIELDS, Form())
         if self.normalize and self.stats is None and stored.ASSET in origin.assets:
-            return replace(self, stats=origin.assets[stored.ASSET]())
-        return self
+            bound = replace(self, stats=origin.assets[stored.ASSET]())
+            for name in (FIELDS, CONSTANT_FIELDS):
+                if has_changed(name, origin, [len(bound._scalings[name].scale)]):
+                    remedy = (
+                        f"Map that after WellSteps, or pass `stats`: data.asset({stored.ASSET!r}) for noise."
+                    )
+                    raise stale("WellSteps", name, remedy)
+            gaps = np.diff(form.offsets[self.n_in - 1 : self.n_in + (self.n_out or 1)])
+            if self.delta and (gaps != 1).any():
+                raise InputError(
+                    "The dataset's statistics of differences are those of adjacent steps. Take windows with "
+                    "step=1, or pass `stats` for these steps."
+                )
+        if form.shape is not None:
+            object.__setattr__(bound, "_space_dims", len(form.shape) - 2)
+        return bound
+
+    def narrowed(self, given: Mapping[str, Any]) -> Self | None:
+        """For just the `n_in` steps of an observation, one that gives no outputs."""
+        if FIELDS not in given:
+            return None
+        axis = -2 - self._dims(given)
+        if np.shape(given[FIELDS])[axis:][:1] != (self.n_in,):
+            return self
+        inputs_only = copy.copy(self)
+        object.__setattr__(inputs_only, "n_out", 0)
+        return inputs_only
 
     def describe(self, forms: Forms) -> Forms:
         self._check(forms)
         given = {}
         for name in _SPLIT.keys() & forms.keys():
-            dtype, shape = self._dtype(name, forms[name].dtype), forms[name].shape
-            for side, steps in (("input", self.n_in), ("output", self.n_out)):
-                given[f"{side}_{_SPLIT[name]}"] = Form(dtype, shape and (steps, *shape[1:]))
+            dtype = self._dtype(name, forms[name].dtype)
+            shape = forms[name].shape
+            n_out = self.n_out
+            if n_out is None and shape and shape[0] is not None:
+                n_out = shape[0] - self.n_in
+            is_padded = self.n_out is None and forms[name].padded
+            given[f"input_{_SPLIT[name]}"] = Form(dtype, shape and (self.n_in, *shape[1:]))
+            given[f"output_{_SPLIT[name]}"] = Form(dtype, shape and (n_out, *shape[1:]), is_padded)
         if form := forms.get(CONSTANT_FIELDS):
             given[CONSTANT_FIELDS] = Form(self._dtype(CONSTANT_FIELDS, form.dtype), form.shape)
         if axes := [forms[name] for name in AXES if name in forms]:
@@ -89,9 +131,12 @@ class WellSteps(Transform):
         self._check(forms_of(arrays))
         given: Arrays = {}
         for name in _SPLIT.keys() & arrays.keys():
-            steps = arrays[name] - arrays[name].min(1, keepdims=True) if name == TIME else arrays[name]
-            given[f"input_{_SPLIT[name]}"] = self._scaled(name, steps[:, : self.n_in])
-            given[f"output_{_SPLIT[name]}"] = self._scaled(name, steps[:, self.n_in :])
+            given |= self._split(name, arrays[name], arrays.get(name + LENGTH))
+        if self.n_out is None and FIELDS + LENGTH in arrays:
+            for row in np.flatnonzero(arrays[FIELDS + LENGTH] <= self.n_in).tolist():
+                context.reject(
+                    row, f"WellSteps needs over {self.n_in} steps, but {context.name(row)} has fewer."
+                )
         if CONSTANT_FIELDS in arrays:
             constant = arrays[CONSTANT_FIELDS]
             given[CONSTANT_FIELDS] = self._scaled(CONSTANT_FIELDS, constant) if self.normalize else constant
@@ -99,17 +144,78 @@ class WellSteps(Transform):
             given["space_grid"] = _grid(axes)
         return _arranged(batch | given)
 
+    def inverse(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch or an example with its input, output and constant fields in physical units.
+
+        With `delta`, the outputs become whole fields again, by adding them up from the last input.
+        """
+        if not isinstance(batch, Mapping) or not batch.keys() & {_INPUT, _OUTPUT, CONSTANT_FIELDS}:
+            raise InputError(f"`inverse` takes a dict with {_OUTPUT!r}, {_INPUT!r} or {CONSTANT_FIELDS!r}.")
+        scaled_as = {
+            _INPUT: FIELDS,
+            _OUTPUT: _DELTAS if self.delta else FIELDS,
+            CONSTANT_FIELDS: CONSTANT_FIELDS,
+        }
+        fields = {
+            name: self._unscaled(name, kind, self.numbers(name, batch[name]))
+            for name, kind in scaled_as.items()
+            if name in batch
+        }
+        if self.delta and _OUTPUT in fields:
+            if _INPUT not in fields:
+                raise InputError(f"To undo delta=True, pass the {_INPUT!r} that the differences start from.")
+            axis = -2 - self._dims(batch)
+            fields[_OUTPUT] = fields[_INPUT].take([-1], axis) + fields[_OUTPUT].cumsum(axis)
+        return {**batch, **{name: like(values, batch[name]) for name, values in fields.items()}}
+
+    def _split(self, name: str, steps: NDArray[Any], lengths: NDArray[Any] | None) -> Arrays:
+        """One timed field's inputs and outputs."""
+        is_padded = self.n_out is None and lengths is not None
+        if name == TIME:
+            steps = steps - (steps[:, :1] if is_padded else steps.min(1, keepdims=True))
+        given = {f"input_{_SPLIT[name]}": self._scaled(name, steps[:, : self.n_in])}
+        if self.n_out == 0:
+            return given
+        output = f"output_{_SPLIT[name]}"
+        if self.delta and name == FIELDS:
+            given[output] = self._scaled(_DELTAS, np.diff(steps[:, self.n_in - 1 :], axis=1))
+        else:
+            given[output] = self._scaled(name, steps[:, self.n_in :])
+        if is_padded and lengths is not None:
+            left = given[output + LENGTH] = np.maximum(lengths - self.n_in, 0)
+            given[output][np.arange(given[output].shape[1]) >= left[:, None]] = 0
+        return given
+
+    def _dims(self, batch: Mapping[str, Any]) -> int:
+        """The number of space dimensions."""
+        if self._space_dims is not None:
+            return self._space_dims
+        if self.stats is not None:
+            return len(stored.describe(self.stats).spatial_dims)
+        if BOUNDARY_CONDITIONS in batch:
+            return int(np.shape(batch[BOUNDARY_CONDITIONS])[-2])
+        raise InputError(
+            f"WellSteps cannot tell time from space. Pass `stats`, or keep {BOUNDARY_CONDITIONS!r}."
+        )
+
     def _check(self, forms: Forms) -> None:
-        steps, shapes = self.n_in + self.n_out, {name: form.shape for name, form in forms.items()}
+        shapes = {name: form.shape for name, form in forms.items()}
         scalings = self._scalings
         if (shape := shapes[FIELDS]) is None:
             return
         for name in _SPLIT:
             found = shapes.get(name)
-            if found is not None and (found[:1] != (steps,) or not 3 <= len(shape) <= 2 + len(AXES)):
+            if found is not None and not (
+                found and self._fits(found[0]) and 3 <= len(shape) <= 2 + len(AXES)
+            ):
+                steps = f"over {self.n_in}"
+                view = "`sequences()`"
+                if self.n_out is not None:
+                    steps = str(self.n_in + self.n_out)
+                    view = f"`windows({steps})`, or n_out=None for all the rest"
                 raise InputError(
                     f"WellSteps({self.n_in}, {self.n_out}) needs {steps} steps of {name!r} in each example, "
-                    f"but it is {format_shape(found)}. Use `windows({steps})`; for a batch, call `.batch()`."
+                    f"but it is {format_shape(found)}. Use {view}; for a batch, call `.batch()`."
                 )
         axes = [shapes[name] for name in AXES if name in shapes]
         if axes and axes != [(size,) for size in shape[1:-1]]:
@@ -125,6 +231,11 @@ class WellSteps(Transform):
                     f"{found[-1]}. Normalise before you change the channels, with this dataset's `stats`."
                 )
 
+    def _fits(self, steps: int | None) -> bool:
+        if self.n_out is None:
+            return steps is None or steps > self.n_in
+        return steps == self.n_in + self.n_out
+
     @cached_property
     def _scalings(self) -> dict[str, _Scaling]:
         if self.normalize is None:
@@ -134,18 +245,42 @@ class WellSteps(Transform):
                 "WellSteps has no statistics to normalise with. Map it over the stream of a dataset that "
                 f"`tarlake write well` wrote, or pass stats=data.asset({stored.ASSET!r})."
             )
-        description, scalings = stored.describe(self.stats), {}
-        for name in (FIELDS, CONSTANT_FIELDS):
+        description = stored.describe(self.stats)
+        wanted = [(FIELDS, ""), (CONSTANT_FIELDS, "")]
+        if self.delta:
+            wanted.append((FIELDS, stored.DELTA))
+        scalings = {}
+        for name, suffix in wanted:
             channels = getattr(description, name)
-            shift, scale = (channels.mean, channels.std) if self.normalize == "zscore" else ([], channels.rms)
+            shift = []
+            scale = getattr(channels, "rms" + suffix)
+            if self.normalize == "zscore":
+                shift = getattr(channels, "mean" + suffix)
+                scale = getattr(channels, "std" + suffix)
             if channels.names and (shift is None or scale is None):
+                of_what = " of differences" if suffix else ""
                 raise InputError(
-                    f"The dataset {description.dataset_name!r} has no statistics for {self.normalize!r}. "
-                    "Write it with a stats.yaml that has them, or with a train split and --compute-stats."
+                    f"The dataset {description.dataset_name!r} has no statistics{of_what} for "
+                    f"{self.normalize!r}. Write it with a stats.yaml that has them, or with a train split "
+                    "and --compute-stats."
                 )
             least = np.maximum(np.array(scale or [], _FLOAT), _LEAST_SCALE)
-            scalings[name] = _Scaling(np.array(shift, _FLOAT) if shift else None, least)
+            scalings[name + suffix] = _Scaling(np.array(shift, _FLOAT) if shift else None, least)
         return scalings
+
+    def _unscaled(self, name: str, kind: str, values: NDArray[Any]) -> NDArray[Any]:
+        if kind not in self._scalings:
+            return values
+        shift, scale = self._scalings[kind]
+        if values.shape[-1:] != scale.shape:
+            raise InputError(
+                f"{name!r} is {format_shape(values.shape)}, but its last axis must have the {len(scale)} "
+                "channels. Undo ChannelsFirst first, as the `inverse` of what `T.load` gives does."
+            )
+        physical: NDArray[Any] = values * scale
+        if shift is not None:
+            physical += shift
+        return physical
 
     def _dtype(self, name: str, dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
         return _FLOAT if name in self._scalings and dtype is not None and dtype != np.float64 else dtype
@@ -165,92 +300,6 @@ class WellSteps(Transform):
         return out.reshape(values.shape)
 
 
-@dataclass(frozen=True)
-class ChannelsFirst(Transform):
-    """Turns `input_fields` and `output_fields` from `[T, *space, C]` into float32 `[T * C, *space]`.
-
-    Channel `t * C + c` is channel `c` of step `t`. `space_dims` is the number of space dimensions, by default
-    that of the stream's dataset, else that of the example's `boundary_conditions`.
-    """
-
-    space_dims: int | None = None
-
-    needs_arrays = True
-
-    def __post_init__(self) -> None:
-        if self.space_dims is not None:
-            whole_number("space_dims", self.space_dims, 1)
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return _INPUT, _OUTPUT
-
-    def bind(self, origin: Origin) -> Self:
-        shape = origin.schema[FIELDS].shape if FIELDS in origin.schema else None
-        if self.space_dims is None and shape and stored.ASSET in origin.assets:
-            return replace(self, space_dims=len(shape) - 2)
-        return self
-
-    def describe(self, forms: Forms) -> Forms:
-        given = {}
-        for name in self.needs:
-            if (shape := forms[name].shape) is not None:
-                self._check(name, shape, forms.get(BOUNDARY_CONDITIONS, Form()).shape)
-                shape = (shape[0] and shape[-1] and shape[0] * shape[-1], *shape[1:-1])
-            given[name] = Form(_FLOAT, shape)
-        return {**forms, **given}
-
-    def apply(self, batch: Values, context: Context) -> Values:
-        arrays = self.arrays(batch, (*self.needs, BOUNDARY_CONDITIONS))
-        self.describe(forms_of(arrays))
-        return batch | {name: _channels_first(arrays[name]) for name in self.needs}
-
-    def _check(self, name: str, shape: tuple[int | None, ...], ends: tuple[int | None, ...] | None) -> None:
-        dims = self.space_dims or (ends[-2] if ends and len(ends) > 1 else None)
-        if len(shape) < 3 or dims not in (None, len(shape) - 2):
-            raise InputError(
-                f"ChannelsFirst needs {name!r} as [steps, {dims or 'its'} space axes, channels] in each "
-                f"example, but it is {format_shape(shape)}. Map it once, after WellSteps; for a batch, call "
-                "`.batch()`. If you changed the space axes, pass `space_dims`."
-            )
-
-
-def channel_info(stream: Any) -> dict[str, int]:
-    """The sizes to build a model with, for a stream of `WellSteps`, before or after `ChannelsFirst`.
-
-    They are `input_channels` and `output_channels` (steps times channels), `raw_channels`, `height`, `width`
-    (from two space dimensions on), `depth` (with three), `n_steps_input` and `n_steps_output`.
-    """
-    if not hasattr(stream, "spec"):
-        raise InputError(
-            f"channel_info takes a stream, not {type(stream).__name__}. Pass `data.stream(...)`."
-        )
-    shapes = {name: spec.shape[1:] for name, spec in stream.spec().items()}
-    needed = (_INPUT, "input_time_grid", "output_time_grid", BOUNDARY_CONDITIONS)
-    if lacking := [name for name in needed if name not in shapes]:
-        raise InputError(
-            f"channel_info needs {listing(lacking)} in the stream's batches. Map WellSteps first, and keep "
-            f"{TIME!r} and {BOUNDARY_CONDITIONS!r} if you `select`."
-        )
-    fields, (n_in,), (n_out,), (dims, _) = (shapes[name] for name in needed)
-    outputs, is_first = shapes.get(_OUTPUT, fields), len(fields) == dims + 1
-    return {
-        "input_channels": fields[0] if is_first else n_in * fields[-1],
-        "output_channels": outputs[0] if is_first else n_out * outputs[-1],
-        "raw_channels": fields[0] // n_in if is_first else fields[-1],
-        **dict(zip(("height", "width", "depth"), fields[1 : dims + 1])),
-        "n_steps_input": n_in,
-        "n_steps_output": n_out,
-    }
-
-
-def _channels_first(values: NDArray[Any]) -> NDArray[np.float32]:
-    count, steps, *space, channels = values.shape
-    out = np.empty((count, steps, channels, *space), _FLOAT)
-    np.copyto(out, np.moveaxis(values, -1, 2), "unsafe")
-    return out.reshape(count, steps * channels, *space)
-
-
 def _grid(axes: list[NDArray[Any]]) -> NDArray[Any]:
     """`[B, *space, D]`, from the `[B, size]` coordinates of each dimension."""
     grid = np.empty((len(axes[0]), *(axis.shape[1] for axis in axes), len(axes)), np.result_type(*axes))
@@ -266,5 +315,6 @@ def _grid(axes: list[NDArray[Any]]) -> NDArray[Any]:
 def _arranged(batch: Mapping[str, Any]) -> dict[str, Any]:
     """In `WellDataset`'s order. The stored fields go, or workers would send every value twice."""
     dropped = {*_CONSUMED, *(f"{name}.npy" for name in (*_CONSUMED, *_ORDER))}  # as `webdataset` has them
+    dropped |= {name + LENGTH for name in _SPLIT}
     rest = {name: value for name, value in batch.items() if name not in dropped}
     return {name: rest[name] for name in _ORDER if name in rest} | rest

@@ -11,8 +11,10 @@ ASSET = "well.json"
 
 FIELDS, SCALARS, TIME = "fields", "scalars", "time"
 CONSTANT_FIELDS, CONSTANT_SCALARS = "constant_fields", "constant_scalars"
+INPUT_FIELDS, OUTPUT_FIELDS = "input_fields", "output_fields"  # as examples have `fields`
 BOUNDARY_CONDITIONS = "boundary_conditions"
 AXES = ("axis_0", "axis_1", "axis_2")  # the coordinates along each space dimension
+DELTA = "_delta"  # ends the name of a statistic of differences
 TIMED = (FIELDS, SCALARS, TIME)
 
 
@@ -23,6 +25,10 @@ class Channels(msgspec.Struct, frozen=True):
     mean: list[float] | None = None
     std: list[float] | None = None
     rms: list[float] | None = None
+    # Of the differences between one step and the next.
+    mean_delta: list[float] | None = None
+    std_delta: list[float] | None = None
+    rms_delta: list[float] | None = None
 
 
 class Description(msgspec.Struct, frozen=True):

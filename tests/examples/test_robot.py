@@ -32,6 +32,10 @@ def test_the_page_runs(tmp_path):
     assert batch["action"].shape == (32, 50, 32)
     assert set(batch["__source__"].tolist()) == {0, 1}
     assert np.abs(variables["actions"][0] - variables["example"]["action"]).max() < 0.2
+    assert np.abs(variables["commands"] - variables["seen"]["action"]).max() < 0.2
+    mixed = variables["mixed"]
+    assert mixed["camera_mask"].tolist() == (mixed["__source__"] == 0).tolist()
+    assert mixed["action_dim_mask"].sum(1).tolist() == (7 + 7 * mixed["__source__"]).tolist()
 
 
 @pytest.mark.usefixtures("_one_thread")

@@ -1,3 +1,5 @@
+import json
+
 import h5py
 import numpy as np
 
@@ -34,3 +36,8 @@ def test_the_page_runs(tmp_path):
     variables = run_page("docs/physics.md", tmp_path)
     expected = well.oracle(tmp_path / "radiative", n_in=4)[0]["output_fields"]
     np.testing.assert_allclose(variables["physical"], expected, atol=1e-5)
+    drift = json.loads(variables["data"].asset("well.json"))["fields"]["mean_delta"]
+    truth = variables["truth"]
+    np.testing.assert_allclose(
+        variables["rolled"][-1], truth[3] + (len(truth) - 4) * np.array(drift), atol=1e-4
+    )

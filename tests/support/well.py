@@ -108,11 +108,11 @@ def write_stats(folder, fields, dims):
     return stats
 
 
-def oracle(source, split="train", n_in=1, n_out=1, step=1, normalize=None, **options):
-    from the_well.data import WellDataset
+def oracle(source, split="train", n_in=1, n_out=1, step=1, normalize=None, delta=False, **options):
+    from the_well.data.datasets import DeltaWellDataset, WellDataset
     from the_well.data.normalization import RMSNormalization, ZScoreNormalization
 
-    return WellDataset(
+    return (DeltaWellDataset if delta else WellDataset)(
         path=str(source),
         well_split_name=split,
         n_steps_input=n_in,

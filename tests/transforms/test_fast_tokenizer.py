@@ -158,7 +158,7 @@ def test_a_saved_tokenizer_has_the_published_layout(shared, fitted):
         )
 
     published = {path.name: json.loads(path.read_bytes()) for path in (shared / "fast").glob("*.json")}
-    ours = {path.name: json.loads(path.read_bytes()) for path in fitted.iterdir()}
+    ours = {path.name: json.loads(path.read_bytes()) for path in fitted.glob("*.json")}
     assert outline(ours) == outline(published)
     for part in ("pre_tokenizer", "post_processor", "decoder"):
         assert ours["tokenizer.json"][part] == published["tokenizer.json"][part]

@@ -1,10 +1,11 @@
 """What `map` and `map_batch` add to a stream. In a pipeline, values are NumPy arrays where they can be."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,13 +22,18 @@ from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Layout, Origin
 from tarlake.transforms.transform import Transform, as_arrays, run, without_loss
 
-Sample: TypeAlias = Callable[[], Batch]  # a few examples, as they enter the pipeline
+Sample: TypeAlias = Callable[
+    ..., Batch
+]  # a few examples as they enter the pipeline: with `spread`, from all over
 
 _ALWAYS = ("__key__", "__index__", "__valid__")
 
 
 @dataclass(frozen=True)
-class _Vectorised:
+class Vectorised:
+    """`transform` is `given`, bound to what it is mapped over."""
+
+    given: Transform
     transform: Transform
     salt: int
     layout: Layout
@@ -82,7 +88,7 @@ class _WholeBatch:
         batch.values = self.function(self.convert(batch.values))
 
 
-Stage: TypeAlias = _Vectorised | _EachExample | _WholeBatch
+Stage: TypeAlias = Vectorised | _EachExample | _WholeBatch
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,14 @@ class Pipeline:
 
     def mapping(self, function: Any, origin: Origin, sample: Sample | None) -> "Pipeline":
         if isinstance(function, Transform):
-            origin = origin.renamed(self.renames)
-            transform = function.bind(replace(origin, forms=self.layout.forms, certain=self.layout.certain))
+            origin = replace(
+                origin.renamed(self.renames), forms=self.layout.forms, certain=self.layout.certain
+            )
+            if sample is not None and not all(map(_is_ours, self.stages)):
+                origin = replace(origin, probe=cache(partial(self._probe, sample)))
+            transform = function.bind(origin)
             name = type(transform).__name__
-            stage = _Vectorised(transform, self._salt(name), self.layout)
+            stage = Vectorised(function, transform, self._salt(name), self.layout)
             layout = self._after(transform, sample)
             return replace(self, layout=layout, stages=(*self.stages, stage), names=(*self.names, name))
         _check_callable(function)
@@ -129,9 +139,7 @@ class Pipeline:
 
     def run(self, batch: Batch, survey: Sample | None) -> Batch:
         """`survey` has examples from all over, for a batch too small to show whose lengths vary."""
-        if self.renames:
-            batch.values = relabelled(batch.values, self.renames)
-            batch.absent = relabelled(batch.absent, self.renames)
+        self.rename(batch)
         if batch.valid is not None:
             batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
         for at, stage in enumerate(self.stages):
@@ -146,6 +154,11 @@ class Pipeline:
             if batch.valid is not None and isinstance(batch.values, Mapping):
                 batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
         return batch
+
+    def rename(self, batch: Batch) -> None:
+        if self.renames:
+            batch.values = relabelled(batch.values, self.renames)
+            batch.absent = relabelled(batch.absent, self.renames)
 
     def deliver(self, batch: Batch) -> Any:
         """What the loop receives."""
@@ -163,7 +176,7 @@ class Pipeline:
         if not certain:
             forms = {name: form._replace(dtype=None, shape=None) for name, form in forms.items()}
             present = forms = dict.fromkeys(transform.needs, Form()) | forms
-            if transform.needs and sample and all(isinstance(stage, _Vectorised) for stage in self.stages):
+            if transform.needs and sample and all(isinstance(stage, Vectorised) for stage in self.stages):
                 present = self.run(sample(), None).values
         for name in transform.needs:
             if name not in present and not _comes_with(name, present):
@@ -174,6 +187,13 @@ class Pipeline:
                 )
         after = transform.describe(forms)
         return Layout(forms, False) if after is None else Layout(after, certain)
+
+    def _probe(self, sample: Sample) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        with suppress(Exception):  # it is raised at its own step
+            batch = sample(spread=True)
+            stored = copy.deepcopy(relabelled(batch.values, self.renames))
+            return stored, to_arrays(replace(self).run(batch, None).values)
+        return {}, {}
 
     def _found_varying(self, at: int, indices: Any, survey: Sample | None) -> frozenset[str]:
         if survey is not None and at not in self._varying and (indices == indices[0]).all():
@@ -195,6 +215,11 @@ def check_whole(batch: Batch) -> None:
             "`__index__` and `__valid__`, if a mix or more maps follow. Return {**batch, ...}, or map it "
             "last."
         )
+
+
+def _is_ours(stage: Stage) -> bool:
+    """Whether its `describe` can be trusted to tell of every change."""
+    return isinstance(stage, Vectorised) and type(stage.transform).__module__.startswith("tarlake.")
 
 
 def _comes_with(name: str, forms: Mapping[str, Any]) -> bool:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from numpy.typing import NDArray
+
 from tarlake.errors import InputError
 from tarlake.readers.batches.stages import Pipeline
+from tarlake.readers.batches.tracing import trace
 from tarlake.readers.order.schedule import MOST_SOURCES
 from tarlake.readers.order.steps import Place
 from tarlake.readers.streams.cursor import Cursor
@@ -14,6 +17,10 @@ from tarlake.readers.streams.epochs import Epochs
 from tarlake.readers.streams.family import Family
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.spec import Spec, spec_of
+from tarlake.readers.streams.statistics import measure
+from tarlake.transforms.actions import names_of
+from tarlake.transforms.inference import Link
+from tarlake.transforms.layout import Origin
 
 
 class Stream(Feed):
@@ -54,6 +61,21 @@ class Stream(Feed):
         """The shape and dtype of each field of a batch."""
         return spec_of(self._epochs)
 
+    def statistics(self, fields: str | Sequence[str]) -> dict[str, dict[str, NDArray[Any]]]:
+        """Like `Dataset.stats`, but of these fields as the batches have them, after the transforms.
+
+        It reads one epoch of all ranks' examples, and moves nothing. Fillers and padding are left out, and a
+        row counts once for each window that has it.
+        """
+        return measure(self._epochs.ranked(needs_rank=False), names_of("fields", fields))
+
+    def _traced(self) -> list[list[tuple[Origin, list[Link]]]]:
+        """For `transforms.save`."""
+        traced = _chains(self._epochs)
+        if not any(links for chain in traced for _, links in chain):
+            raise InputError("This stream has no transforms to save. Pass the stream that `map` returned.")
+        return traced
+
     @property
     def _epochs(self) -> Epochs:
         return cast(Epochs, self._cursor.description)
@@ -61,6 +83,16 @@ class Stream(Feed):
     def _with(self, pipeline: Pipeline) -> "Stream":
         cursor = Cursor(replace(self._epochs, pipeline=pipeline), self._cursor.place, self._cursor.is_loaded)
         return Stream(Family(cursor, [self._family], is_mapped=True))
+
+
+def _chains(epochs: Epochs) -> list[list[tuple[Origin, list[Link]]]]:
+    """For each dataset in it, the transforms of its own stream and then those of each mix around that."""
+    if not epochs.length:
+        raise InputError("A stream with no examples cannot be saved. Check its filter.")
+    origin = epochs.origin().renamed(epochs.pipeline.renames)
+    own = origin, trace(epochs.pipeline, epochs.sample_input(spread=True))
+    inner = [chain for source in getattr(epochs, "sources", ()) for chain in _chains(source)]
+    return [[*chain, own] for chain in inner or [[]]]
 
 
 def epochs_of(what: str, streams: Any) -> tuple[Epochs, ...]:

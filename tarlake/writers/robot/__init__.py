@@ -20,15 +20,28 @@ from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Location, expand
 from tarlake.writers.robot import cameras, footage
 from tarlake.writers.robot.cameras import Clip, Look
-from tarlake.writers.robot.episodes import TASK, Episode, EpisodeConverter, Features, dtype_of, is_untyped
-from tarlake.writers.robot.lerobot import INFO, STATS, Folder
+from tarlake.writers.robot.episodes import (
+    SUBTASK,
+    SUBTASK_INDEX,
+    TASK,
+    Episode,
+    EpisodeConverter,
+    Features,
+    dtype_of,
+    is_untyped,
+)
+from tarlake.writers.robot.lerobot import EPISODE_STATS, INFO, STATS, Folder
 
 log = logging.getLogger("tarlake")
 
 _SUFFIXES = {"jpeg": "jpg", "png": "png"}
 _BYTES_A_PIXEL = {"jpg": 0.3, "png": 1.5}  # about, of what a robot sees
 _RECORD_BYTES, _RECORDS_A_SHARD = 8 << 20, 8
-_ASSETS = {INFO: "lerobot-info", STATS: "lerobot-stats"}
+_ASSETS = {
+    INFO: "lerobot-info.json",
+    STATS: "lerobot-stats.json",
+    EPISODE_STATS: "lerobot-episodes-stats.jsonl",
+}
 
 
 def write_robot(
@@ -86,12 +99,15 @@ def write_robot(
         one for path, one in folder.files.items() if path.startswith(read) or one.store.url in used
     ]
     job.total = sum(episode.work for episode in episodes)
+    subtasks: dict[int, str] = {}
+    if SUBTASK_INDEX in features.numbers and SUBTASK not in folder.columns:
+        subtasks = folder.subtasks
     record_size = min(_RECORD_BYTES, job.shard_size // _RECORDS_A_SHARD)
     return job.run(
         "robot",
         {"cameras": [*filmed, *pictured], "size": look.size, "frames": frames, "drop": dropped or None},
         episodes,
-        EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size),
+        EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size, subtasks),
         timed=[f"{features.names[name]}.npy" for name in (*features.numbers, *filmed, *pictured)],
         stats=[f"{features.names[name]}.npy" for name in features.numbers],
         assets=lambda results: _assets(folder, job),
@@ -178,12 +194,12 @@ def _clips(folder: Folder, camera: str) -> dict[int, Clip]:
 def _assets(folder: Folder, job: Conversion) -> Mapping[str, bytes]:
     """LeRobot's own description and statistics. An append of other ones adds a hash to their names."""
     assets, earlier = {}, job.base.assets if job.base else {}
-    for path, stem in _ASSETS.items():
+    for path, name in _ASSETS.items():
         if path in folder.files:
             content = folder.read(path)
-            name, content_hash = f"{stem}.json", file_hash(content)
+            content_hash = file_hash(content)
             if name in earlier and earlier[name].hash != content_hash:
-                name = f"{stem}-{content_hash[:8]}.json"
+                name = name.replace(".", f"-{content_hash[:8]}.")
             if name not in earlier:
                 assets[name] = content
     return assets

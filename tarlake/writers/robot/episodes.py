@@ -22,6 +22,8 @@ from tarlake.writers.robot.lerobot import EPISODE, Run
 from tarlake.writers.units import Output
 
 TASK = "task"
+SUBTASK = "subtask"
+SUBTASK_INDEX = "subtask_index"
 
 _ORDER_COLUMNS = ("frame_index", "index")
 _USUAL_FPS = 30
@@ -87,6 +89,7 @@ class EpisodeConverter:
     fps: float | None
     look: Look
     record_size: int
+    subtasks: Mapping[int, str]  # empty unless they are to be stored
     _groups: _RowGroups = field(default_factory=_RowGroups, compare=False)
 
     def __call__(self, episode: Episode, output: Output) -> None:
@@ -102,6 +105,8 @@ class EpisodeConverter:
             if name in table.column_names
         }
         texts[f"{TASK}.txt"] = tasks = self._tasks(table, episode)
+        if self.subtasks:
+            texts[f"{SUBTASK}.txt"] = self._subtasks(table, episode, output)
         meta = {EPISODE: episode.number, TASK: tasks[0]}
         numbers = {label: array for label, array in numbers.items() if array.size}  # or its lists are empty
         row_size = sum(array[0].nbytes for array in numbers.values())
@@ -161,6 +166,15 @@ class EpisodeConverter:
                 "it. Add it to meta/tasks.jsonl or meta/tasks.parquet, or use --drop task_index."
             )
         return [self.tasks.get(index, episode.listed_task) for index in indices]
+
+    def _subtasks(self, table: pa.Table, episode: Episode, output: Output) -> list[str]:
+        """A row that is not labelled has the index -1, or none, and gets no text."""
+        if SUBTASK_INDEX not in table.column_names:
+            return [""] * len(table)
+        indices = _numbers(table, SUBTASK_INDEX, episode).reshape(len(table), -1)[:, 0].tolist()
+        if unknown := sum(index >= 0 and index not in self.subtasks for index in indices):
+            output.skip("subtask_without_text", unknown)
+        return [self.subtasks.get(index, "") for index in indices]
 
     def _cameras(self, table: pa.Table, episode: Episode, output: Output) -> Iterator[Any]:
         """For each camera, a generator of each row's label and file."""

@@ -22,10 +22,10 @@ from tarlake.writers.inputs.sources import Source
 log = logging.getLogger("tarlake")
 
 INFO, STATS = "meta/info.json", "meta/stats.json"
+EPISODE_STATS = "meta/episodes_stats.jsonl"
 EPISODE = "episode_index"
 
 _VERSIONS = ("v2", "v3")
-_TASK_COLUMNS = ("task", "__index_level_0__")
 _EPISODE_FILE = re.compile(r"(?:^|/)episode[_-](\d+)\.\w+$")
 
 
@@ -90,12 +90,11 @@ class Folder:
 
     @cached_property
     def tasks(self) -> dict[int, str]:
-        found = {}
-        for at, row in enumerate(self._rows(r"meta/tasks\.(jsonl|parquet)")):
-            values = [*map(row.get, _TASK_COLUMNS), *row.values()]
-            if texts := [value for value in values if isinstance(value, str)]:
-                found[row.get("task_index", at)] = without_half_pairs(texts[0])
-        return found
+        return self._texts("task")
+
+    @cached_property
+    def subtasks(self) -> dict[int, str]:
+        return self._texts("subtask")
 
     @cached_property
     def listed(self) -> dict[int, dict[str, Any]]:
@@ -139,6 +138,15 @@ class Folder:
             raise InputError(f"{self.name} has no Parquet file below data/. Download the whole dataset.")
         files = [self.files[path] for path in paths]
         return list(each(_survey, files, files[0].store.threads))
+
+    def _texts(self, kind: str) -> dict[int, str]:
+        """Each text by the index that rows have for it."""
+        found = {}
+        for at, row in enumerate(self._rows(rf"meta/{kind}s\.(jsonl|parquet)")):
+            values = [row.get(kind), row.get("__index_level_0__"), *row.values()]
+            if texts := [value for value in values if isinstance(value, str)]:
+                found[row.get(f"{kind}_index", at)] = without_half_pairs(texts[0])
+        return found
 
     def _rows(self, pattern: str) -> Iterator[dict[str, Any]]:
         """Of the tables whose path matches, without their statistics. Parquet comes last, as it is newer."""

@@ -78,7 +78,7 @@ def convert(stacks: Sequence[Stack], rows: int, unit: Trajectories, out: Output)
             sequence = f"{header.file.split}/{header.file.name}/{number}"
             for step, arrays in reader.runs(buffers, number, header.steps, rows):
                 if unit.measured:
-                    meter.add(stored.FIELDS, arrays[stored.FIELDS])
+                    meter.add_steps(arrays[stored.FIELDS], is_first=step == 0)
                 fields = {f"{name}.npy": array for name, array in (constant | arrays).items()}
                 out.write(f"{place:07d}-{step:07d}", fields, meta, sequence)
                 out.advance(sum(array.nbytes for array in arrays.values()))

@@ -1,6 +1,7 @@
 """The mean, standard deviation and RMS of each channel: from `stats.yaml`, or measured on the train split."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from tarlake.extras import require
 from tarlake.manifests.model import Statistics
 from tarlake.manifests.statistics import Moments
 from tarlake.storage.store import Store
+from tarlake.well.stored import DELTA, FIELDS
 from tarlake.writers.inputs import pointers
 from tarlake.writers.well.header import Variable
 
@@ -32,17 +34,21 @@ def read_published(store: Store, fields: Mapping[str, Sequence[Variable]]) -> di
         return None
     except yaml.YAMLError as error:
         raise InputError(f"{store} is not YAML ({' '.join(str(error).split())}). {_REMEDY}") from None
-    kinds = [kind for kind in _KINDS if isinstance(document, dict) and kind in document]
+    tables = {name: _table(store, document, variables, "") for name, variables in fields.items()}
+    with suppress(InputError):  # only delta targets need these, and they are refused without them
+        tables[FIELDS] |= _of_deltas(_table(store, document, fields[FIELDS], DELTA))
+    return tables
+
+
+def _table(store: Store, document: Any, variables: Sequence[Variable], suffix: str) -> Table:
+    kinds = [kind for kind in _KINDS if isinstance(document, dict) and kind + suffix in document]
     if "rms" not in kinds and kinds != ["mean", "std"]:
         raise InputError(f"{store} has neither `mean` and `std`, nor `rms`. {_REMEDY}")
-    tables = {}
-    for name, variables in fields.items():
-        table = {
-            kind: [value for one in variables for value in _values(store, document[kind], kind, one)]
-            for kind in kinds
-        }
-        tables[name] = table if "rms" in table else _with_rms(table["mean"], table["std"])
-    return tables
+    table = {
+        kind: [value for one in variables for value in _values(store, document[kind + suffix], kind, one)]
+        for kind in kinds
+    }
+    return table if "rms" in table else _with_rms(table["mean"], table["std"])
 
 
 def _values(store: Store, section: Any, kind: str, variable: Variable) -> list[float]:
@@ -68,10 +74,23 @@ class Meter:
 
     def __init__(self) -> None:
         self._moments: dict[str, Moments] = {}
+        self._last: NDArray[Any] | None = None  # the step before those that `add_steps` gets next
 
     def add(self, name: str, values: NDArray[Any]) -> None:
         new, old = Moments.of(values, timed=False), self._moments.get(name)
         self._moments[name] = new if old is None else old.merged(new)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add_steps(self, steps: NDArray[Any], is_first: bool) -> None:
+        """The next steps of a trajectory's fields, and their differences."""
+        self.add(FIELDS, steps)
+        if is_first:
+            self._last = None
+        for step in steps:
+            current = step.astype(np.float64)
+            if self._last is not None:
+                self.add(FIELDS + DELTA, (current - self._last)[None])
+            self._last = current
 
     def result(self) -> dict[str, Any]:
         """As JSON values, for `measured`."""
@@ -85,11 +104,18 @@ def measured(results: Iterable[Mapping[str, Any]]) -> dict[str, Table]:
         for name, found in result.items():
             parts.setdefault(name, []).append(Moments.from_stored(Statistics((len(found["count"]),), found)))
     totals = {name: reduce(Moments.merged, moments) for name, moments in parts.items()}
-    return {
+    tables = {
         name: _with_rms(total.mean.tolist(), np.sqrt(total.squares / np.maximum(total.count, 1)).tolist())
         for name, total in totals.items()
         if np.isfinite(total.squares).all()
     }
+    if (deltas := tables.pop(FIELDS + DELTA, None)) and FIELDS in tables:
+        tables[FIELDS] |= _of_deltas(deltas)
+    return tables
+
+
+def _of_deltas(table: Table) -> Table:
+    return {kind + DELTA: values for kind, values in table.items()}
 
 
 def _with_rms(mean: list[float], std: list[float]) -> Table:
