@@ -81,5 +81,6 @@ class Measurement:
 
 def _members(snapshot: Snapshot, selection: Selection, names: list[str]) -> Iterator[Stored]:
     for number in selection.touched(snapshot.first_records) if names else ():
-        for record in stored.records(snapshot, selection, number, names):
-            yield from record.fields
+        for chunk in stored.chunks(snapshot, selection, number, names):
+            for record in chunk.records():
+                yield from record.fields

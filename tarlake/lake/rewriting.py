@@ -17,6 +17,7 @@ from tarlake.readers.views.scope import Scope
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.storage.store import Store
+from tarlake.writers.packing.batches import Block
 from tarlake.writers.packing.groups import GroupedShard
 from tarlake.writers.packing.samples import SampleShard
 from tarlake.writers.packing.stored import Repacker
@@ -57,30 +58,65 @@ class Rewriting:
     def write(self, run: list[int], prefix: str) -> list[Shard]:
         """Join old shards of one layout into new ones, whose names start with `prefix`."""
         old = self.snapshot.manifest.shards
-        layout = GroupedShard if old[run[0]].grouped else SampleShard
-        repacker = Repacker(self.schema)
-        shards: list[Shard] = []
-        writer = layout(self.store, f"{prefix}-000000", self.shard_size)
+        joiner = _Joiner(self, GroupedShard if old[run[0]].grouped else SampleShard, prefix)
         try:
             for number in run:
-                for found in stored.records(self.snapshot, self.selection, number, list(self.schema)):
-                    if not found.fields:
-                        raise InputError(
-                            f"The record {found.key!r} has none of the selected fields. Add one of its own."
-                        )
-                    record = repacker.record(*found)
-                    # Readers of plain tars would take two records of one key for one.
-                    is_repeated = found.key <= writer.greatest_key and writer.has(found.key)
-                    if is_repeated or not writer.add(record):
-                        shards.append(writer.finish(self.schema, forget=True))
-                        writer = layout(self.store, f"{prefix}-{len(shards):06d}", self.shard_size)
-                        writer.add(record)
+                for chunk in stored.chunks(self.snapshot, self.selection, number, list(self.schema)):
+                    joiner.add(chunk)
                 self.advance(old[number].size)
-            shards.append(writer.finish(self.schema, forget=False))
+            return [*joiner.shards, joiner.writer.finish(self.schema, forget=False)]
         except BaseException:
-            writer.abandon()
+            joiner.writer.abandon()
             raise
-        return shards
+
+
+class _Joiner:
+    """Fills one shard after another. A key that comes again begins one, as none may have it twice."""
+
+    def __init__(self, rewriting: Rewriting, layout: type[GroupedShard | SampleShard], prefix: str) -> None:
+        self.shards: list[Shard] = []
+        self._rewriting = rewriting
+        self._layout = layout
+        self._prefix = prefix
+        self._repacker = Repacker(rewriting.schema)
+        self.writer = self._open()
+
+    def add(self, chunk: stored.Chunk) -> None:
+        if block := chunk.block(self._repacker):
+            self._add_block(block)
+            return
+        for found in chunk.records():
+            if not found.fields:
+                raise InputError(
+                    f"The record {found.key!r} has none of the selected fields. Add one of its own."
+                )
+            record = self._repacker.record(*found)
+            if self._has(found.key) or not self.writer.add(record):
+                self._turn()
+                self.writer.add(record)
+
+    def _add_block(self, block: Block) -> None:
+        """Its keys are those of one old shard, so they differ."""
+        if min(block.keys) <= self.writer.greatest_key and any(map(self._has, block.keys)):
+            self._turn()
+        start = 0
+        while start < len(block.keys):
+            assert isinstance(self.writer, GroupedShard)
+            count = self.writer.add_block(block, start)
+            if not count:
+                self._turn()
+            start += count
+
+    def _has(self, key: str) -> bool:
+        return key <= self.writer.greatest_key and self.writer.has(key)
+
+    def _turn(self) -> None:
+        self.shards.append(self.writer.finish(self._rewriting.schema, forget=True))
+        self.writer = self._open()
+
+    def _open(self) -> GroupedShard | SampleShard:
+        name = f"{self._prefix}-{len(self.shards):06d}"
+        return self._layout(self._rewriting.store, name, self._rewriting.shard_size)
 
 
 def all_dropped(snapshot: Snapshot) -> tuple[Deletion, ...]:

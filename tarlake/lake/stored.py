@@ -1,21 +1,27 @@
 """The selected records of a shard as they are stored: checked, but not decoded."""
 
+import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
+from operator import lt
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tarlake.errors import DamageError, MissingFileError
 from tarlake.manifests import annotations, index, versions
-from tarlake.manifests.schema import MetaValue
+from tarlake.manifests.model import Shard
+from tarlake.manifests.schema import Field, MetaValue
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.snapshot import Snapshot
-from tarlake.runs import Ints, containing, merge
+from tarlake.runs import Ints, boundaries, containing, merge
+from tarlake.shards import codecs, npy
 from tarlake.shards.checksums import PIECE, checksum, piece_checksums
-from tarlake.storage.store import Store
 from tarlake.workers import each
-from tarlake.writers.packing.stored import Stored
+from tarlake.writers.packing.batches import Block
+from tarlake.writers.packing.stored import Repacker, Stored
 
 _CHUNK_BYTES = 32 << 20
 _CHUNK_RECORDS = 8192
@@ -33,15 +39,126 @@ class StoredRecord(NamedTuple):
     continues: bool  # it is in the sequence of the record before it, and that is selected too
 
 
-def records(
-    snapshot: Snapshot, selection: Selection, number: int, fields: Sequence[str]
-) -> Iterator[StoredRecord]:
-    """Those of the shard with this number, in order. Damaged bytes raise, so they get no new checksum."""
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """The records at some `places` of a shard, few enough to hold at once. `columns` are the whole shard's.
+
+    Damaged bytes raise, so that they get no new checksum.
+    """
+
+    snapshot: Snapshot
+    shard: Shard
+    columns: dict[str, Any]
+    names: list[str]
+    places: Ints
+    goes_on: NDArray[np.bool_]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return _values(self.columns["key"], self.places)
+
+    def records(self) -> Iterator[StoredRecord]:
+        metadata = self._metadata()
+        rows: Any = [None] * len(self.places)
+        if metadata:
+            rows = [dict(zip(metadata, row)) for row in zip(*metadata.values())]
+        return map(
+            StoredRecord,
+            self.keys,
+            versions.patiently(self.snapshot.store, self._fields),
+            index.numbers(self.columns[index.ROWS])[self.places].tolist(),
+            rows,
+            _values(self.columns.get("sequence"), self.places),
+            self.goes_on.tolist(),
+        )
+
+    def block(self, repacker: Repacker) -> Block | None:
+        """The records as columns, which pack far faster, if they are grouped and all alike but for values."""
+        fields = [self.snapshot.manifest.fields[name] for name in self.names]
+        sequences = self.columns.get("sequence")
+        if not self.shard.grouped or not fields or not all(map(_is_small_array, fields)):
+            return None
+        if sequences is not None and sequences.null_count < len(sequences):
+            return None
+        stacks = versions.patiently(self.snapshot.store, self._stacks)
+        shapes: list[Any] = [field.shape for field in fields]
+        members = map(Stored, self.names, [stack[0].tobytes() for stack in stacks], shapes)
+        rows = int(index.numbers(self.columns[index.ROWS])[self.places[0]])
+        first = repacker.record(self.keys[0], members, rows)
+        return Block(self.keys, all(map(lt, self.keys, self.keys[1:])), first, [], stacks, self._metadata())
+
+    def _metadata(self) -> dict[str, list[MetaValue]]:
+        names = [name for name in self.snapshot.manifest.metadata if name in self.columns]
+        return {name: _values(self.columns[name], self.places) for name in names}
+
+    def _read(self) -> tuple[bytes, Ints, Ints]:
+        """The bytes, and by field and record where a payload starts in them, or -1, and its size."""
+        store = self.snapshot.store
+        offsets = np.stack(
+            [index.numbers(self.columns[index.OFFSET + name])[self.places] for name in self.names]
+        )
+        sizes = np.stack([index.numbers(self.columns[index.SIZE + name])[self.places] for name in self.names])
+        is_there = offsets != index.ABSENT
+        lows, highs = merge(offsets[is_there], (offsets + sizes)[is_there], _GAP_BYTES)
+        ends = list(zip(lows.tolist(), highs.tolist()))
+        try:
+            data = b"".join(each(lambda own: store.read_range(self.shard.path, *own), ends, store.threads))
+        except MissingFileError:
+            raise versions.missing(store, self.shard.path) from None
+        if len(data) < (highs - lows).sum():
+            raise versions.altered(store, self.shard.path)
+        which = containing(lows, offsets[is_there])
+        offsets[is_there] += boundaries(highs - lows)[which] - lows[which]
+        return data, offsets, sizes
+
+    def _fields(self) -> list[list[Stored]]:
+        found: list[list[Stored]] = [[] for _ in self.places]
+        if not self.names:
+            return found
+        data, starts, sizes = self._read()
+        for name, own_starts, own_sizes in zip(self.names, starts.tolist(), sizes.tolist()):
+            kinds = (index.CHECKSUMS, index.SHAPE, index.FRAMES)
+            members = zip(
+                own_starts,
+                own_sizes,
+                *(_values(self.columns.get(kind + name), self.places) for kind in kinds),
+            )
+            for at, (start, size, expected, shape, frame_ends) in enumerate(members):
+                if start == index.ABSENT:
+                    continue
+                payload = data[start : start + size]
+                if expected != ([checksum(payload)] if 0 < size <= PIECE else piece_checksums(b"", payload)):
+                    raise self._damaged(at)
+                found[at].append(Stored(name, payload, None if shape is None else tuple(shape), frame_ends))
+        return found
+
+    def _stacks(self) -> list[NDArray[np.void]]:
+        """Of each field, an item for each record."""
+        data, starts, sizes = self._read()
+        stacks = []
+        for name, own, size in zip(self.names, starts, sizes[:, 0].tolist()):
+            stack = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))[own]
+            checksums = self.columns[index.CHECKSUMS + name]
+            expected = index.numbers(checksums.values, np.uint64)[index.list_starts(checksums)[self.places]]
+            is_wrong = np.fromiter(map(checksum, stack.tolist()), np.uint64) != expected
+            if is_wrong.any():
+                raise self._damaged(int(is_wrong.argmax()))
+            stacks.append(stack)
+        return stacks
+
+    def _damaged(self, at: int) -> DamageError:
+        store = self.snapshot.store
+        return DamageError(
+            f"The record {self.keys[at]!r} in {store.name_of(self.shard.path)} is damaged: its checksum does "
+            f"not match. {versions.restore_advice(store)} Or delete the damaged records."
+        )
+
+
+def chunks(snapshot: Snapshot, selection: Selection, number: int, fields: Sequence[str]) -> Iterator[Chunk]:
+    """The selected records of the shard with this number, in order. It must have one."""
     shard = snapshot.manifest.shards[number]
     first = int(snapshot.first_records[number])
     places = selection.within(first, first + shard.records).records() - first
-    if not len(places):
-        return
     columns = annotations.read_columns(snapshot.store, shard)
     names = [name for name in fields if index.OFFSET + name in columns]
     goes_on = np.append(shard.continues, np.diff(index.numbers(columns[index.SEQUENCE])) == 0)
@@ -49,16 +166,15 @@ def records(
     sizes = sum((index.numbers(columns[index.SIZE + name])[places] for name in names), np.zeros_like(places))
     chunk = np.cumsum(np.maximum(sizes, _CHUNK_BYTES // _CHUNK_RECORDS)) // _CHUNK_BYTES
     for own in np.split(places, np.flatnonzero(np.diff(chunk)) + 1):
-        read = partial(_fields, snapshot.store, shard.path, columns, names, own)
-        yield from map(
-            StoredRecord,
-            _values(columns["key"], own),
-            versions.patiently(snapshot.store, read),
-            index.numbers(columns[index.ROWS])[own].tolist(),
-            _metadata(snapshot, columns, own),
-            _values(columns.get("sequence"), own),
-            goes_on[own].tolist(),
-        )
+        yield Chunk(snapshot, shard, columns, names, own, goes_on[own])
+
+
+def _is_small_array(field: Field) -> bool:
+    """Whether every record has its bare values, in one shape and within one piece."""
+    if field.optional or not codecs.for_reading(field.extension, field.codec).is_raw:
+        return False
+    count = math.prod(size or 0 for size in field.shape or ())
+    return 0 < count * npy.parse_dtype(field.dtype or "").itemsize <= codecs.COPIED_BYTES
 
 
 def _values(column: Any, places: Ints) -> list[Any]:
@@ -68,59 +184,3 @@ def _values(column: Any, places: Ints) -> list[Any]:
         return [column[place].as_py() for place in places.tolist()]
     near = column.slice(places[0], places[-1] - places[0] + 1).to_pylist()
     return list(map(near.__getitem__, (places - places[0]).tolist()))
-
-
-def _metadata(snapshot: Snapshot, columns: dict[str, Any], places: Ints) -> list[dict[str, MetaValue] | None]:
-    names = [name for name in snapshot.manifest.metadata if name in columns]
-    if not names:
-        return [None] * len(places)
-    rows = zip(*(_values(columns[name], places) for name in names))
-    return [dict(zip(names, row)) for row in rows]
-
-
-def _fields(
-    store: Store, path: str, columns: dict[str, Any], names: list[str], places: Ints
-) -> list[list[Stored]]:
-    found: list[list[Stored]] = [[] for _ in places]
-    if not names:
-        return found
-    offsets = np.stack([index.numbers(columns[index.OFFSET + name])[places] for name in names])
-    stops = offsets + np.stack([index.numbers(columns[index.SIZE + name])[places] for name in names])
-    is_there = offsets != index.ABSENT
-    lows, highs = merge(offsets[is_there], stops[is_there], _GAP_BYTES)
-    try:
-        ranges = each(
-            lambda ends: store.read_range(path, *ends),
-            list(zip(lows.tolist(), highs.tolist())),
-            store.threads,
-        )
-    except MissingFileError:
-        raise versions.missing(store, path) from None
-    for row, name in enumerate(names):
-        own = np.flatnonzero(is_there[row])
-        if not len(own):
-            continue
-        which = containing(lows, offsets[row, own])
-        members = zip(
-            own.tolist(),
-            which.tolist(),
-            (offsets[row, own] - lows[which]).tolist(),
-            (stops[row, own] - lows[which]).tolist(),
-            *(
-                _values(columns.get(kind + name), places[own])
-                for kind in (index.CHECKSUMS, index.SHAPE, index.FRAMES)
-            ),
-        )
-        for at, span, start, stop, expected, shape, frame_ends in members:
-            data = ranges[span][start:stop]
-            if expected != ([checksum(data)] if 0 < len(data) <= PIECE else piece_checksums(b"", data)):
-                raise _damaged(store, path, columns["key"][int(places[at])].as_py())
-            found[at].append(Stored(name, data, None if shape is None else tuple(shape), frame_ends))
-    return found
-
-
-def _damaged(store: Store, path: str, key: str) -> DamageError:
-    return DamageError(
-        f"The record {key!r} in {store.name_of(path)} is damaged: its checksum does not match. "
-        f"{versions.restore_advice(store)} Or delete the damaged records."
-    )

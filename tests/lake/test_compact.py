@@ -142,3 +142,26 @@ def test_the_names_of_sequences_outlast_the_last_that_has_two_records(tmp_path):
     tarlake.delete(tmp_path, keys="a")
     tarlake.compact(tmp_path)
     assert tarlake.open(tmp_path).index().collect().rows() == [("b", "s"), ("c", None)]
+
+
+def test_grouped_arrays_keep_their_values_and_metadata_and_their_damage_is_found(tmp_path):
+    values = np.arange(3000 * 2, dtype=np.int32).reshape(3000, 2)
+    for own in (np.arange(2000), np.arange(2999, 1999, -1), np.array([5])):
+        with tarlake.Writer(tmp_path, "append", timed=["x"], grouped=True) as writer:
+            fields = {"x.npy": values[own], "half.npy": own / 2}
+            writer.write_batch(list(map(key, own)), fields, {"number": own})
+    tarlake.delete(tmp_path, "number % 7 = 0")
+    tarlake.compact(tmp_path, "1MB")
+    left = [number for number in [*range(2000), *range(2999, 1999, -1), 5] if number % 7]
+    expected = [{"__key__": key(one), "x": values[one], "half": one / 2, "number": one} for one in left]
+    np.testing.assert_equal(list(tarlake.open(tmp_path).select("x", "half", "number")), expected)
+    assert [shard["records"] for shard in info(tmp_path)["shards"]] == [len(left) - 1, 1]
+    assert info(tmp_path)["rows"] == 2 * len(left)
+    tarlake.delete(tmp_path, keys=key(1))
+    tarlake.compact(tmp_path, "16KB")
+    np.testing.assert_equal(list(tarlake.open(tmp_path).select("x", "half", "number")), expected[1:])
+    tarlake.delete(tmp_path, keys=key(2))
+    path = stored.manifest(tmp_path)["shards"][0]["path"]
+    stored.replace(tmp_path, path, stored.read(tmp_path, path).replace(values[9].tobytes(), bytes(8)))
+    with pytest.raises(tarlake.DamageError, match=key(9)):
+        tarlake.compact(tmp_path)
