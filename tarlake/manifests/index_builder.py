@@ -1,6 +1,7 @@
 """Collects one shard's index while the shard is written, and encodes it as Parquet."""
 
 import io
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain, repeat
@@ -19,6 +20,49 @@ from tarlake.runs import Ints, boundaries, grouped, ints, unroll
 from tarlake.shards.checksums import PIECE, file_hash
 
 GROUP_RECORDS = 4096  # about one block of the smallest records
+
+
+class Places(NamedTuple):
+    """Where some `records` have one field. The lists are empty for a field that has no such column."""
+
+    records: Ints
+    offsets: Ints
+    sizes: Ints
+    checksums: NDArray[np.uint64]  # of all their pieces
+    shapes: list[tuple[int, ...]]
+    frame_ends: list[list[int]]
+
+    def followed_by(self, later: "Places") -> "Places":
+        return Places(
+            np.append(self.records, later.records),
+            np.append(self.offsets, later.offsets),
+            np.append(self.sizes, later.sizes),
+            np.append(self.checksums, later.checksums),
+            self.shapes + later.shapes,
+            self.frame_ends + later.frame_ends,
+        )
+
+    def columns(self, name: str, count: int) -> dict[str, Any]:
+        """The field's, for `count` records."""
+
+        def spread(values: Ints, absent: int = 0) -> Ints:
+            if len(values) == count:
+                return values
+            result = np.full(count, absent, np.int64)
+            result[self.records] = values
+            return result
+
+        pieces = (self.sizes + (PIECE - 1)) // PIECE
+        columns = {
+            index.OFFSET + name: arrays.of_numbers(spread(self.offsets, index.ABSENT)),
+            index.SIZE + name: arrays.of_numbers(spread(self.sizes)),
+            index.CHECKSUMS + name: arrays.of_lists(spread(pieces), self.checksums),
+        }
+        for prefix, lists in ((index.SHAPE, self.shapes), (index.FRAMES, self.frame_ends)):
+            if lists:
+                lengths, flat = _flattened(lists)
+                columns[prefix + name] = arrays.of_lists(spread(lengths), flat)
+        return columns
 
 
 @dataclass
@@ -50,37 +94,29 @@ class Members:
         self.frame_ends.append(None)
         self.checksums += checksums
 
-    def columns(self, count: int) -> dict[str, Any]:
-        """Those of every field, for `count` records."""
+    def by_field(self) -> Iterator[tuple[str, Places]]:
         names = {name: number for number, name in enumerate(dict.fromkeys(self.fields))}
         fields = np.zeros(len(self.fields), np.int64)
         if len(names) > 1:
             fields = np.fromiter(map(names.__getitem__, self.fields), np.int64)
-        records, offsets, sizes = (
-            np.fromiter(own, np.int64) for own in (self.records, self.offsets, self.sizes)
-        )
-        pieces, checksums, columns = -(-sizes // PIECE), np.fromiter(self.checksums, np.uint64), {}
+        records = np.fromiter(self.records, np.int64)
+        offsets = np.fromiter(self.offsets, np.int64)
+        sizes = np.fromiter(self.sizes, np.int64)
+        checksums = np.fromiter(self.checksums, np.uint64)
+        pieces = -(-sizes // PIECE)
         firsts = boundaries(pieces)
+
+        def taken(lists: list[Any], own: Ints) -> list[Any]:
+            if lists[own[0]] is None:
+                return []
+            return lists if len(names) == 1 else [lists[at] for at in own.tolist()]
+
         for name, (_, own) in zip(names, grouped(fields)):
-
-            def spread(values: Any, absent: int = 0, own: Ints = own) -> Ints:
-                result = np.full(count, absent, np.int64)
-                result[records[own]] = values
-                return result
-
             member, piece = unroll(pieces[own])
-            columns[index.OFFSET + name] = arrays.of_numbers(spread(offsets[own], index.ABSENT))
-            columns[index.SIZE + name] = arrays.of_numbers(spread(sizes[own]))
-            columns[index.CHECKSUMS + name] = arrays.of_lists(
-                spread(pieces[own]), checksums[firsts[own][member] + piece]
-            )
-            for prefix, lists in ((index.SHAPE, self.shapes), (index.FRAMES, self.frame_ends)):
-                if lists[own[0]] is not None:
-                    lengths, flat = _flattened(
-                        lists if len(names) == 1 else [lists[at] for at in own.tolist()]
-                    )
-                    columns[prefix + name] = arrays.of_lists(spread(lengths), flat)
-        return columns
+            own_checksums = checksums[firsts[own][member] + piece]
+            shapes = taken(self.shapes, own)
+            frame_ends = taken(self.frame_ends, own)
+            yield name, Places(records[own], offsets[own], sizes[own], own_checksums, shapes, frame_ends)
 
 
 @dataclass
@@ -93,6 +129,7 @@ class IndexBuilder:
     sequences: list[str | None] = field(default_factory=list)
     metadata: list[dict[str, MetaValue] | None] = field(default_factory=list)
     members: Members = field(default_factory=Members)
+    _places: dict[str, Places] = field(default_factory=dict)  # of the fields that are not in `members`
     _columns: list[tuple[int, str, list[MetaValue]]] = field(default_factory=list)  # from which record on
 
     def add(self, key: str, metadata: dict[str, MetaValue]) -> None:
@@ -103,14 +140,17 @@ class IndexBuilder:
         self.sequences.append(None)
         self.metadata.append(metadata or None)
 
-    def add_many(self, keys: list[str], rows: int, metadata: dict[str, list[MetaValue]]) -> None:
-        """Add records that have so many rows each and are sequences of their own."""
+    def add_many(self, keys: list[str], rows: list[int], metadata: dict[str, list[MetaValue]]) -> None:
+        """Add records that are sequences of their own."""
         self._columns += [(len(self.keys), name, values) for name, values in metadata.items()]
         self.keys += keys
-        self.rows += [rows] * len(keys)
+        self.rows += rows
         self.continues += [False] * len(keys)
         self.sequences += [None] * len(keys)
         self.metadata += [None] * len(keys)
+
+    def add_places(self, name: str, places: Places) -> None:
+        self._places[name] = self._places[name].followed_by(places) if name in self._places else places
 
     def encode(self, path: str, schema: Schema) -> tuple[bytes, IndexFile]:
         return encode(path, [self.sealed()], schema)
@@ -124,10 +164,15 @@ class IndexBuilder:
             if name not in columns:
                 columns[name] = [None] * len(self.keys)
             columns[name][first : first + len(values)] = values
-        metadata = {name: arrays.of_values(values) for name, values in columns.items()}
-        places = self.members.columns(len(self.keys))
+        metadata = {name: _column(values) for name, values in columns.items()}
+        places: dict[str, Any] = {}
+        for name, own in chain(self.members.by_field(), self._places.items()):
+            places |= own.columns(name, len(self.keys))
+        rows_of_records = np.zeros(len(self.rows), np.int64)
+        if self.rows.count(0) < len(self.rows):
+            rows_of_records = np.fromiter(self.rows, np.int64)
         begins = ~np.frombuffer(bytes(self.continues), bool)
-        return Group(arrays.of_texts(self.keys), metadata, places, np.fromiter(self.rows, np.int64), begins)
+        return Group(arrays.of_texts(self.keys), metadata, places, rows_of_records, begins)
 
 
 class Group(NamedTuple):
@@ -202,6 +247,11 @@ def encode(path: str, groups: list[Group | Packed], schema: Schema) -> tuple[byt
     data = index_columns.with_checksums(sink.getvalue())
     footer = data[entries[-1].offset + entries[-1].size :]
     return data, IndexFile(path, len(data), file_hash(data), len(footer), file_hash(footer))
+
+
+def _column(values: list[Any]) -> Any:
+    is_empty = values[0] is None and values.count(None) == len(values)  # as most sequences' names are
+    return pa.nulls(len(values)) if is_empty else arrays.of_values(values)
 
 
 def _parquet_writer(sink: io.BytesIO, columns: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,14 +24,14 @@ _TABLE_LEVEL = 1
 class Gathered:
     """One field of a group's records. It has a `dtype` if `parts` are bare values of arrays.
 
-    The other lists have an entry for each record that has the field. `records` are places in the group.
+    The others have an entry for each record that has the field. `records` are places in the group.
     """
 
     extension: str
     dtype: np.dtype[Any] | None = None
     parts: list[bytes | memoryview] = field(default_factory=list)
-    records: list[int] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
+    records: "array[int]" = field(default_factory=lambda: array("q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
     shapes: list[Any] = field(default_factory=list)
 
 
@@ -92,7 +93,7 @@ def _describe_arrays(gathered: Gathered, count: int, table: dict[str, Any]) -> t
     return (sum(lengths), *row_shape)
 
 
-def _offsets(gathered: Gathered, lengths: list[int], count: int) -> list[int]:
+def _offsets(gathered: Gathered, lengths: Sequence[int], count: int) -> list[int]:
     spread: Ints = np.zeros(count, np.int64)
     spread[gathered.records] = ints(lengths)
     return list(boundaries(spread).tolist())

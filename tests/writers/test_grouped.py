@@ -71,14 +71,13 @@ def indexed(url):
 
 
 def test_every_kind_of_field_reads_as_it_does_without_groups(both):
-    names = set(tarlake.open(both[1]).schema) - {"grid"}
-    grouped, apart = (tarlake.open(url).select(*names) for url in both)
+    grouped, apart = map(tarlake.open, both)
     assert grouped.schema == apart.schema
     assert plain(grouped) == plain(apart)
     assert plain(grouped.stream(6, seed=1)) == plain(apart.stream(6, seed=1))
     assert plain(grouped.where("n > 9")) == plain(apart.where("n > 9"))
     assert plain(grouped.stats) == plain(apart.stats)
-    np.testing.assert_array_equal(grouped["ключ/11"]["fixed"], varied(11)["fixed.npy"], strict=True)
+    np.testing.assert_array_equal(grouped["ключ/11"]["grid"], varied(11)["grid.npy"], strict=True)
     assert plain(format_reader.read_records(both[0])) == plain(format_reader.read_records(both[1]))
     run("verify", both[0])
 
@@ -236,13 +235,15 @@ BATCHES = {
     "tensors": ({"x.npy": torch.tensor(GRID).bfloat16()}, {"n": torch.arange(COUNT)}),
     "numbers": ({"x.npy": GRID[:, 0, 0]}, {"n": [1, None, 2.5] * 3, "b": pa.array([True, None, False] * 3)}),
     "lists": ({"x.npy": [np.ones((n, 2)) for n in range(COUNT)], "txt": list("abcdefghi")}, {}),
+    "ragged": ({"x.npy": [GRID[:n, 0] for n in range(1, 10)], "y.npy": list(GRID)}, {"n": list("abcdefghi")}),
+    "cubes": ({"x.npy": [np.full((2, n, 3), n) for n in range(1, 10)]}, {}),
     "classes": ({"x.npy": GRID, "cls": np.arange(COUNT)}, {"n": [None] * COUNT}),
 }
 
 
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize(
-    ("name", "timed"), [*((name, ()) for name in BATCHES), ("strided", "x"), ("arrays", "x")]
+    ("name", "timed"), [*((name, ()) for name in BATCHES), ("strided", "x"), ("arrays", "x"), ("ragged", "x")]
 )
 def test_a_batch_is_its_records_one_by_one(tmp_path, monkeypatch, name, timed, grouped):
     for module in ("shard", "samples", "groups"):
@@ -262,6 +263,7 @@ def test_a_batch_is_its_records_one_by_one(tmp_path, monkeypatch, name, timed, g
     found, expected = (tarlake.open(tmp_path / name) for name in ("batch", "each"))
     assert found.schema == expected.schema
     assert plain(format_reader.read_records(found.url)) == plain(format_reader.read_records(expected.url))
+    assert stored.column(found.url, "__rows") == stored.column(expected.url, "__rows")
     assert found.stats["x"].keys() == expected.stats["x"].keys()
     for statistic, values in expected.stats["x"].items():
         np.testing.assert_allclose(found.stats["x"][statistic], values, strict=True)
@@ -285,6 +287,7 @@ X = {"x.npy": np.zeros((3, 2))}
         (list("bcd"), X, {"m": 1}, "one entry for each record"),
         (list("bcd"), {"txt": "abc"}, None, "one entry for each record"),
         (list("bcd"), {}, None, "at least one field"),
+        (list("bcd"), {"x.npy": [np.ones(2), np.ones((2, 1)), np.ones(2)]}, None, "'c'.*rank"),
         (list("bcd"), X, {"m": [1, 2, "3"]}, "'d'.*A column keeps its type"),
         (list("bcd"), X, {"m": [1, 2**63, 3]}, "'c'.*64-bit integer"),
         (list("bcd"), X, {"m": [0.5, 1, 2**60]}, "too large for float64"),

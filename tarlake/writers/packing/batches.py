@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from operator import lt
+from operator import attrgetter, lt
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import MetaValue
+from tarlake.runs import Ints, boundaries
 from tarlake.shards import names, npy
 from tarlake.shards.codecs import COPIED_BYTES
 from tarlake.writers.packing.records import Intake, Record
@@ -27,19 +27,32 @@ class Batch(NamedTuple):
     metadata: dict[str, list[Any]]
 
 
+class Column(NamedTuple):
+    """Small arrays of numbers, end to end in `data`. Each is from one of the `starts` to the next."""
+
+    dtype: np.dtype[Any]
+    data: memoryview
+    starts: Ints
+    shapes: list[tuple[int, ...]]
+    bodies: list[bytes] | None  # each one's bytes, unless all have one shape
+
+    def payloads(self, start: int, stop: int) -> list[bytes]:
+        if self.bodies is not None:
+            return self.bodies[start:stop]
+        payloads: list[bytes] = np.frombuffer(self.data, f"V{self.starts[1]}")[start:stop].tolist()
+        return payloads
+
+
 class Block(NamedTuple):
-    """An accepted batch whose fields are all small arrays of one shape each, like those of `first`."""
+    """An accepted batch whose fields are all `Column`s. `starts` are the sums of theirs."""
 
     keys: list[str]
     rises: bool
     first: Record
-    arrays: list[NDArray[Any]]
-    rows: list[NDArray[np.void]]  # of each array, with an item for each record
+    columns: list[Column]
+    starts: Ints
+    rows: list[int]
     metadata: dict[str, list[MetaValue]]
-
-    @property
-    def record_bytes(self) -> int:
-        return sum(rows.itemsize for rows in self.rows)
 
 
 def batch_of(keys: Any, fields: Any, meta: Any, tag: str = "") -> Batch:
@@ -81,12 +94,14 @@ def accept_each(intake: Intake, batch: Batch, places: Iterable[int]) -> list[Rec
 
 def accept_block(intake: Intake, batch: Batch) -> Block | None:
     """Accept the batch through the few records that stand for all, if its columns are that regular."""
-    arrays = list(batch.fields.values())
-    if not all(map(_is_regular, batch.fields, arrays)):
+    columns = [column for column in map(_column, batch.fields, batch.fields.values()) if column is not None]
+    if len(columns) < len(batch.fields):
         return None
     places = {0}
-    for column in batch.metadata.values():
-        if (extremes := _extremes(column)) is None:
+    if varying := [column.shapes for column in columns if column.bodies is not None]:
+        places.update({shapes: at for at, shapes in enumerate(zip(*varying))}.values())
+    for values in batch.metadata.values():
+        if (extremes := _extremes(values)) is None:
             return None
         places.update(extremes)
     if not names.are_plain_keys(batch.keys):
@@ -94,18 +109,35 @@ def accept_block(intake: Intake, batch: Batch) -> Block | None:
         for key in batch.keys:
             names.check_key(key, longest)
     first = accept_each(intake, batch, sorted(places))[0]
-    arrays = list(map(npy.as_array, arrays))
-    flat = [array.reshape(len(array), -1) for array in arrays]
-    rows = [array.view(f"V{array[0].nbytes}")[:, 0] for array in flat]
-    metadata = {names.plain_text(name): column for name, column in batch.metadata.items()}
-    return Block(batch.keys, batch.rises, first, arrays, rows, metadata)
+    rows = [0] * len(batch.keys)
+    for slot, column in zip(first.slots, columns):
+        if slot.timed:
+            rows = [shape[0] for shape in column.shapes]
+    starts = np.sum([column.starts for column in columns], axis=0)
+    metadata = {names.plain_text(name): values for name, values in batch.metadata.items()}
+    return Block(batch.keys, batch.rises, first, columns, starts, rows, metadata)
 
 
-def _is_regular(label: Any, column: Any) -> bool:
-    if type(column) is not np.ndarray or column.dtype.kind not in "biufc":
-        return False
-    is_array = isinstance(label, str) and label.lower().rpartition(".")[2] == "npy"
-    return is_array and 0 < column.nbytes <= COPIED_BYTES * len(column)
+def _column(label: Any, values: Any) -> Column | None:
+    """None unless these are the arrays of an `npy`: of one dtype of numbers, and neither empty nor large."""
+    if not isinstance(label, str) or label.lower().rpartition(".")[2] != "npy":
+        return None
+    count = len(values)
+    if type(values) is np.ndarray:
+        if values.dtype.kind not in "biufc" or not 0 < values.nbytes <= COPIED_BYTES * count:
+            return None
+        array = npy.as_array(values)
+        starts = np.arange(count + 1) * (array.nbytes // count)
+        return Column(array.dtype, array.ravel().view(np.uint8).data, starts, [array.shape[1:]] * count, None)
+    if set(map(type, values)) != {np.ndarray}:
+        return None
+    dtype, *others = set(map(attrgetter("dtype"), values))
+    sizes = np.fromiter(map(attrgetter("nbytes"), values), np.int64, count)
+    if others or dtype not in npy.NUMBERS or not 0 < sizes.min() <= sizes.max() <= COPIED_BYTES:
+        return None
+    bodies = list(map(np.ndarray.tobytes, values))
+    shapes = list(map(attrgetter("shape"), values))
+    return Column(dtype, memoryview(b"".join(bodies)), boundaries(sizes), shapes, bodies)
 
 
 def _extremes(column: list[Any]) -> list[int] | None:

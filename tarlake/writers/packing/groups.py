@@ -1,9 +1,12 @@
 """The grouped layout of a shard: many records share a WebDataset sample, so each takes only its own bytes."""
 
+from array import array
 from dataclasses import dataclass, field
-from itertools import accumulate
 
-from tarlake.manifests.index_builder import GROUP_RECORDS
+import numpy as np
+
+from tarlake.manifests.index_builder import GROUP_RECORDS, Places
+from tarlake.runs import boundaries, ints
 from tarlake.shards import groups, tar
 from tarlake.shards.checksums import PIECE, checksum, piece_checksums
 from tarlake.shards.codecs import Encoded
@@ -26,8 +29,8 @@ class _Field:
     """One field of the open group."""
 
     gathered: groups.Gathered
-    checksums: list[int] = field(default_factory=list)
-    frame_ends: list[list[int] | None] = field(default_factory=list)
+    checksums: "array[int]" = field(default_factory=lambda: array("Q"))
+    frame_ends: list[list[int]] = field(default_factory=list)
 
 
 class GroupedShard(ShardWriter):
@@ -60,11 +63,12 @@ class GroupedShard(ShardWriter):
             gathered.records.append(self._count)
             gathered.sizes.append(len(body))
             gathered.shapes.append(payload.shape)
-            own.frame_ends.append(payload.frame_ends)
+            if payload.frame_ends is not None:
+                own.frame_ends.append(payload.frame_ends)
             if 0 < len(body) <= PIECE:
                 own.checksums.append(checksum(body))
             else:
-                own.checksums += piece_checksums(b"", body)
+                own.checksums.extend(piece_checksums(b"", body))
             if payload.head and payload.shape != (0,):  # an empty list has no dtype of its own
                 gathered.dtype = payload.dtype
         self._waiting.append(record)
@@ -77,33 +81,36 @@ class GroupedShard(ShardWriter):
 
     def add_block(self, block: Block, start: int) -> int:
         """As `add` for the records from `start` on, until the group or the shard is full. Gives how many."""
-        size = block.record_bytes
-        count = min(len(block.keys) - start, GROUP_RECORDS - self._first - self._count)
-        count = min(count, -((self._bytes - GROUP_BYTES) // size))
+        ends = block.starts[start + 1 : start + 1 + GROUP_RECORDS - self._first - self._count]
+        sizes = ends - block.starts[start]  # of one record, of two, and so on
+        count = min(int(sizes.searchsorted(GROUP_BYTES - self._bytes)) + 1, len(sizes))
         keys = block.keys[start : start + count]
-        while not self._reserve(block.first, count * size + len("".join(keys).encode()), count):
+        while not self._reserve(block.first, int(sizes[count - 1]) + len("".join(keys).encode()), count):
             count //= 2
             keys = keys[:count]
             if not count:
                 return 0
-        for slot, payload, rows in zip(block.first.slots, block.first.payloads, block.rows):
+        stop = start + count
+        for slot, column in zip(block.first.slots, block.columns):
             own = self._fields[slot.name]
-            values = rows[start : start + count].tolist()
             gathered = own.gathered
-            gathered.dtype = payload.dtype
-            gathered.parts += values
-            gathered.records += range(self._count, self._count + count)
-            gathered.sizes += [rows.itemsize] * count
-            gathered.shapes += [payload.shape] * count
-            own.frame_ends += [None] * count
-            own.checksums += map(checksum, values)
+            gathered.dtype = column.dtype
+            gathered.parts.append(column.data[column.starts[start] : column.starts[stop]])
+            gathered.records.frombytes(np.arange(self._count, self._count + count).tobytes())
+            gathered.sizes.frombytes(np.diff(column.starts[start : stop + 1]).tobytes())
+            gathered.shapes += column.shapes[start:stop]
+            checksums = np.fromiter(map(checksum, column.payloads(start, stop)), np.uint64, count)
+            own.checksums.frombytes(checksums.tobytes())
         self._list_waiting()
-        columns = {name: values[start : start + count] for name, values in block.metadata.items()}
-        self._index.add_many(keys, block.first.rows, columns)
+        columns = {name: values[start:stop] for name, values in block.metadata.items()}
+        self._index.add_many(keys, block.rows[start:stop], columns)
         self.greatest_key = max(self.greatest_key, keys[-1] if block.rises else max(keys))
         if self._keys is not None:
             self._keys.update(keys)
-        self._added(count, count * size)
+        self._added(count, int(sizes[count - 1]))
+        for slot in block.first.slots if self._count else ():  # these wait, and the arrays are the caller's
+            parts = self._fields[slot.name].gathered.parts
+            parts[-1] = bytes(parts[-1])
         return count
 
     def _reserve(self, record: Record, size: int, count: int) -> bool:
@@ -143,17 +150,17 @@ class GroupedShard(ShardWriter):
         self._list_waiting()
         keys = self._index.keys[self._first :]
         *members, table = groups.members(keys, [own.gathered for own in self._fields.values()])
-        listed = self._index.members
         for (name, own), member in zip(self._fields.items(), members):
             gathered = own.gathered
-            start = self._write(member, sum(gathered.sizes))
-            listed.fields += [name] * len(gathered.records)
-            listed.records += map(self._first.__add__, gathered.records) if self._first else gathered.records
-            listed.offsets += accumulate(gathered.sizes[:-1], initial=start)
-            listed.sizes += gathered.sizes
-            listed.shapes += gathered.shapes
-            listed.frame_ends += own.frame_ends
-            listed.checksums += own.checksums
+            sizes = ints(gathered.sizes)
+            offsets = boundaries(sizes)
+            offsets += self._write(member, int(offsets[-1]))
+            records = self._first + ints(gathered.records)
+            shapes = [] if gathered.shapes[0] is None else gathered.shapes
+            checksums = np.array(own.checksums, np.uint64)
+            self._index.add_places(
+                name, Places(records, offsets[:-1], sizes, checksums, shapes, own.frame_ends)
+            )
         self._write(table, len(table.parts[0]))
         self._seal_if_full()
         self._fields = {}

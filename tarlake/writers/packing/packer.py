@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tarlake.errors import InputError, MissingFileError, StorageError, whole_number
 from tarlake.manifests.commit import Change
@@ -14,7 +13,7 @@ from tarlake.shards.names import plain_text
 from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers.packing import batches
-from tarlake.writers.packing.batches import Batch, Block
+from tarlake.writers.packing.batches import Batch, Block, Column
 from tarlake.writers.packing.groups import GroupedShard
 from tarlake.writers.packing.keys import StoredKeys
 from tarlake.writers.packing.records import Intake, Record, Slot
@@ -116,9 +115,9 @@ class Packer:
             if not count:
                 self._change_shard()
             start += count
-        for slot, array in zip(block.first.slots, block.arrays):
+        for slot, column in zip(block.first.slots, block.columns):
             if slot.name in self.intake.measured:
-                self._measure_stack(slot, array)
+                self._measure_column(slot, column)
 
     def _change_shard(self) -> None:
         self.change.shards.append(self.open_shard.finish(self.intake.schema, forget=True))
@@ -144,10 +143,17 @@ class Packer:
                 self._count(slot, Moments.of(payload.array, slot.timed))
                 payload.array = None  # the record may wait, and the caller's array must not
 
-    def _measure_stack(self, slot: Slot, stack: NDArray[np.generic]) -> None:
-        """As `_measure` of each entry of the first axis, which is then like time."""
-        is_of_rows = slot.timed or stack.ndim > 2
-        self._count(slot, Moments.of(stack.reshape(-1, *stack.shape[2:]) if is_of_rows else stack, True))
+    def _measure_column(self, slot: Slot, column: Column) -> None:
+        """As `_measure` of each array. They are joined along a first axis, which is then like time."""
+        values = np.frombuffer(column.data, column.dtype)
+        shape = column.shapes[0]
+        if not slot.timed and len(shape) < 2:
+            self._count(slot, Moments.of(values.reshape(-1, *shape), True))
+        elif all(other[1:] == shape[1:] for other in set(column.shapes)):
+            self._count(slot, Moments.of(values.reshape(-1, *shape[1:]), True))
+        else:
+            for own, shape in zip(np.split(values, column.starts[1:-1] // values.itemsize), column.shapes):
+                self._count(slot, Moments.of(own.reshape(shape), False))
 
     def _count(self, slot: Slot, moments: Moments) -> None:
         self.change.moments[slot.name] = joined(self.change.moments.get(slot.name), moments)

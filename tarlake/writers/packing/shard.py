@@ -13,7 +13,7 @@ from tarlake.storage.store import Store
 from tarlake.writers.packing.records import Record
 from tarlake.writers.packing.tar_file import TarFile
 
-_PLAIN_GROUPS = 16  # later ones are compressed, so that memory hardly grows with a shard of tiny records
+_PLAIN_GROUPS = 64  # later ones are compressed, so that memory hardly grows with a shard of tiny records
 
 
 class ShardWriter(ABC):
