@@ -10,9 +10,9 @@ from benchmarks.measure import shared_data, table
 from benchmarks.processes import Cost, cost
 
 _TARLAKE = [sys.executable, "-m", "tarlake"]
-# Each converter's source, its copies in the large input, and a shard size that gives some 40 parts.
+# Each converter's source, its copies in the large input, and a shard size that gives over 30 parts.
 _CASES = {
-    "chess": ("chess/lichess_2021-10.pgn", 600, "16MB"),
+    "chess": ("chess/lichess_2021-10.pgn", 600, "256MB"),
     "text": ("text/tinyshakespeare_input.txt", 200, "4MB"),
 }
 

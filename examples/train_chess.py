@@ -18,12 +18,12 @@ MAX_PLY = 255
 
 
 class TinyPlayer(nn.Module):
-    def __init__(self, width: int = 64) -> None:
+    def __init__(self, size: int, width: int = 64) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(vocabulary.SIZE, width), nn.Embedding(MAX_PLY + 1, width)
+        self.tokens, self.places = nn.Embedding(size, width), nn.Embedding(MAX_PLY + 1, width)
         layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0.0, batch_first=True, norm_first=True)
         self.layers = nn.TransformerEncoder(layer, 2, nn.LayerNorm(width), enable_nested_tensor=False)
-        self.head = nn.Linear(width, vocabulary.SIZE)
+        self.head = nn.Linear(width, size)
 
     def forward(self, ids: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         """The logits at the `wanted` positions. Most others are padding, and cost nothing this way."""
@@ -46,13 +46,14 @@ def main() -> None:
     print(f"{len(data):,} of {len(everything):,} games have both players at {options.min_elo} or more")
     if not len(data):
         parser.error("there is nothing to train on: lower --min-elo")
-    stream = data.stream(options.batch_size).map(T.ChessSequence(MAX_PLY)).map(T.LegalMask())
+    size = vocabulary.of(data).size
+    stream = data.stream(options.batch_size).map(T.ChessSequence(MAX_PLY)).map(T.LegalMask(size))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     loader = stream.loader(device=device)
-    masks = T.LegalMaskBuilder(options.batch_size, MAX_PLY, device=device)
+    masks = T.LegalMaskBuilder(options.batch_size, MAX_PLY, size, device=device)
 
     torch.manual_seed(0)
-    model = TinyPlayer().to(device)
+    model = TinyPlayer(size).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-3)
     step, losses = 0, []
     while step < options.steps:

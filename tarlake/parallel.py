@@ -8,10 +8,10 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from tarlake.errors import InputError, WorkerError, whole_number
 from tarlake.extras import require
@@ -25,7 +25,8 @@ _RAY_RETRIES = 10  # for a task whose process or node died
 
 
 class _Workers(NamedTuple):
-    submit: Callable[[Any], Future[Any]]
+    share: Callable[[bytes], Any]  # gives what `submit` takes for a packed function
+    submit: Callable[[Any, bytes], Future[Any]]
     room: Callable[[], int]  # how many items to have under way
 
 
@@ -47,15 +48,43 @@ def run(
     as it is, and stops the rest, as does closing the generator. With one worker, or one item and no Ray,
     everything runs in this process.
     """
-    count, items = worker_count(workers), iter(items)
-    if ray is None and count > 1:
-        first = list(islice(items, 2))
-        count, items = count if len(first) > 1 else 1, chain(drained(first), items)
-    if ray is None and count == 1:
-        yield from map(function, items)
-        return
-    with _processes(function, count) if ray is None else _ray_tasks(function, ray) as pool:
-        yield from _in_order(pool, items)
+    with Pool(workers, ray) as pool:
+        yield from pool.map(function, items)
+
+
+class Pool:
+    """Workers that several maps share. They start with the first that needs them, and end with the block."""
+
+    def __init__(self, workers: int | None, ray: str | None = None) -> None:
+        self.count = worker_count(workers)
+        self.ray = ray
+        self._workers: _Workers | None = None
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *outcome: Any) -> None:
+        self._workers = None
+        self._stack.__exit__(*outcome)
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], processes: int | None = None
+    ) -> Iterator[Result]:
+        """As `run`. If it starts local workers, it starts `processes`, or by default all."""
+        items = iter(items)
+        if self.ray is None:
+            first = list(islice(items, min(self.count, 2)))
+            is_alone = len(first) <= 1
+            items = chain(drained(first), items)
+            if is_alone:
+                yield from map(function, items)
+                return
+        packed = _packed(function)
+        if self._workers is None:
+            starting = _processes(processes or self.count) if self.ray is None else _ray_tasks(self.ray)
+            self._workers = self._stack.enter_context(starting)
+        yield from _in_order(self._workers, self._workers.share(packed), items)
 
 
 def drained(items: list[Item]) -> Iterator[Item]:
@@ -64,13 +93,13 @@ def drained(items: list[Item]) -> Iterator[Item]:
         yield items.pop(0)
 
 
-def _in_order(pool: _Workers, items: Iterator[Any]) -> Iterator[Any]:
+def _in_order(pool: _Workers, function: Any, items: Iterator[Any]) -> Iterator[Any]:
     futures: list[Future[Any]] = []
     running: set[Future[Any]] = set()
     has_failed = False
     while True:
         for item in islice(items, 0 if has_failed else max(pool.room() - len(running), 0)):
-            futures.append(pool.submit(item))
+            futures.append(pool.submit(function, _packed(item)))
             running.add(futures[-1])
             del item
         if not futures:
@@ -82,16 +111,15 @@ def _in_order(pool: _Workers, items: Iterator[Any]) -> Iterator[Any]:
 
 
 @contextmanager
-def _processes(function: Callable[[Any], Any], count: int) -> Iterator[_Workers]:
+def _processes(count: int) -> Iterator[_Workers]:
     # Unlike multiprocessing, loky neither forks nor runs the user's script again, and it takes lambdas.
     import loky
 
-    packed = _packed(function)
     share = str(max(worker_count(None) // count, 1))
     limits = {name: share for name in _THREAD_LIMITS if name not in os.environ}
     pool = loky.ProcessPoolExecutor(count, initializer=_serve_parent, initargs=(os.getpid(),), env=limits)
     try:
-        yield _Workers(lambda item: pool.submit(_call, packed, _packed(item)), lambda: count + 1)
+        yield _Workers(bytes, partial(pool.submit, _call), lambda: count + 1)
     except BrokenExecutor as error:
         raise WorkerError(
             "A worker process died, perhaps for lack of memory. Try again with fewer workers."
@@ -113,7 +141,7 @@ def _serve_parent(parent: int) -> None:
 
 
 @contextmanager
-def _ray_tasks(function: Callable[[Any], Any], address: str) -> Iterator[_Workers]:
+def _ray_tasks(address: str) -> Iterator[_Workers]:
     ray = require("ray", "ray", "Running on a Ray cluster")
     was_connected = ray.is_initialized()
     references: dict[Future[Any], Any] = {}
@@ -127,17 +155,17 @@ def _ray_tasks(function: Callable[[Any], Any], address: str) -> Iterator[_Worker
                 "on one of its nodes."
             ) from None
 
-    def submit(item: Any) -> Future[Any]:
-        reference = task.remote(packed, _packed(item))
+    def submit(function: Any, item: bytes) -> Future[Any]:
+        reference = task.remote(function, item)
         future: Future[Any] = reference.future()
         references[future] = reference
         future.add_done_callback(references.pop)
         return future
 
     try:
-        task, packed = ray.remote(max_retries=_RAY_RETRIES)(_call), ray.put(_packed(function))
+        task = ray.remote(max_retries=_RAY_RETRIES)(_call)
         # More than the cluster can run, so that no core waits and an autoscaler sees the demand.
-        yield _Workers(submit, lambda: 2 * max(int(ray.cluster_resources().get("CPU", 0)), 1))
+        yield _Workers(ray.put, submit, lambda: 2 * max(int(ray.cluster_resources().get("CPU", 0)), 1))
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, ImportError) and not isinstance(error.cause, InputError):
             raise WorkerError(
@@ -166,7 +194,7 @@ def _packed(value: Any) -> bytes:
         ) from None
 
 
-@lru_cache(1)
+@lru_cache(2)
 def _unpacked(function: bytes) -> Any:
     return pickle.loads(function)
 

@@ -46,6 +46,12 @@ def boundaries(data: bytes) -> Ints:
     return np.concatenate([[0], starts[:count], [len(data)]])
 
 
+def certain_boundaries(data: bytes) -> Ints:
+    """Those of `boundaries` that hold whatever follows the data."""
+    found = boundaries(data)
+    return found[found <= max(len(data) - LOOKAHEAD, 0)]
+
+
 @kernel
 def _find_starts(text: Text, starts: Ints) -> int:
     """Fill `starts` as far as it goes, and give how many there are."""

@@ -1,5 +1,6 @@
 """The tags that matter, and what their values mean."""
 
+import datetime
 import functools
 import re
 from collections.abc import Callable
@@ -16,6 +17,10 @@ NAMES = (
     "ECO",
     "Variant",
     "FEN",
+    "Event",
+    "Site",
+    "White",
+    "Black",
 )
 
 _REMEMBERED_BYTES = 100
@@ -30,6 +35,13 @@ _RESULTS = {
     "1/2-1/2": re.compile(r"½-½|=-=|(½|=|draw)\Z"),
 }
 _RATING = re.compile(r"[0-9]{1,9}(?=(\.0*)?\Z)")  # a table with gaps may hold ratings as floats
+_DATE = re.compile(r"([0-9]{4})[./-] ?([0-9]{1,2})[./-] ?([0-9]{1,2})(?![0-9])")
+_YEAR = re.compile(r"(?<![0-9])[1-9][0-9]{3}(?![0-9])")
+_SECONDS = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
+# Further periods follow only one that has a number of moves, so `1:30:00` is not taken for one second.
+_CLOCK = re.compile(
+    rf"(?P<moves>[0-9]+/)?(?P<base>{_SECONDS})(?: ?\+ ?(?P<increment>{_SECONDS}))?(?(moves)(?::.*)?)"
+)
 
 
 def text(value: bytes) -> str | None:
@@ -54,6 +66,33 @@ def result(value: bytes) -> str:
 def rating(value: bytes) -> int | None:
     found = _RATING.match(text(value) or "")
     return int(found[0]) if found else None
+
+
+def date(value: bytes) -> str | None:
+    """As ISO 8601 writes it, such as `2021-10-01`. None unless it is a whole date, with the year first."""
+    found = _DATE.match(text(value) or "")
+    try:
+        return datetime.date(*map(int, found.groups())).isoformat() if found else None
+    except ValueError:
+        return None
+
+
+def year(value: bytes) -> int | None:
+    """Also of a date such as `1972.??.??`."""
+    found = _YEAR.search(text(value) or "")
+    return int(found[0]) if found else None
+
+
+def base(value: bytes) -> float | None:
+    """The seconds of a time control's first period."""
+    found = _CLOCK.fullmatch(text(value) or "")
+    return float(found["base"]) if found else None
+
+
+def increment(value: bytes) -> float | None:
+    """The seconds that each move adds in that period."""
+    found = _CLOCK.fullmatch(text(value) or "")
+    return float(found["increment"] or 0) if found else None
 
 
 def is_variant(value: bytes) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tarlake.chess.vocabulary import FIRST_MOVE, FIRST_OUTCOME, PAD, SIZE
+from tarlake.chess.vocabulary import COMPACT, SIZE, of_outcome
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import LENGTH, format_shape
 from tarlake.transforms.context import Context
@@ -23,7 +23,8 @@ class ChessSequence(Transform):
 
     `input_ids` is the outcome, the moves, then PAD, and `targets` is the same shifted left: int64
     `[max_ply + 1]`. `loss_mask` is true from 0 to `game_length`. `move_ids` is the moves, int16 `[max_ply]`.
-    Longer games are cut, and counted as `chess_truncated` in `stream.metrics()`.
+    Longer games are cut, and counted as `chess_truncated` in `stream.metrics()`. The outcomes tell which
+    vocabulary the games have, and so what PAD is.
     """
 
     max_ply: int = 255
@@ -60,20 +61,34 @@ class ChessSequence(Transform):
         arrays = self.arrays(batch, self.needs)
         tokens = arrays[self.field]
         self._check(tokens.dtype, tokens.shape[1:])
+        vocabulary = of_outcome(int(tokens[0, 0]) if len(tokens) else 0)
         lengths = arrays.get(self.field + LENGTH)
-        plies = (np.count_nonzero(tokens, axis=1) if lengths is None else lengths).astype(np.int64) - 1
-        moves, is_played = tokens[:, 1:], np.arange(tokens.shape[1] - 1) < plies[:, None]
-        is_move = (moves >= FIRST_MOVE) & (moves < FIRST_OUTCOME)
-        is_game = (tokens[:, 0] >= FIRST_OUTCOME) & (tokens[:, 0] < SIZE) & (is_move == is_played).all(axis=1)
+        if lengths is None:
+            lengths = np.count_nonzero(tokens != vocabulary.pad, axis=1)
+        elif vocabulary.pad:  # a batch is padded with zeros
+            tokens = np.where(np.arange(tokens.shape[1]) < lengths[:, None], tokens, vocabulary.pad)
+        plies = lengths.astype(np.int64) - 1
+        moves = tokens[:, 1:]
+        is_played = np.arange(tokens.shape[1] - 1) < plies[:, None]
+        is_move = (moves >= vocabulary.moves.start) & (moves < vocabulary.moves.stop)
+        has_outcome = (tokens[:, 0] >= min(vocabulary.results)) & (tokens[:, 0] < vocabulary.size)
+        is_game = has_outcome & (is_move == is_played).all(axis=1)
+        # Among the 1,980 tokens 0 is a move, but none can be played twice running: that is a batch's padding.
+        if vocabulary.pad:
+            is_game &= ~((moves[:, 1:] == 0) & (moves[:, :-1] == 0)).any(axis=1)
         if not is_game.all():
             raise InputError(
                 f"ChessSequence needs an outcome and then moves in {self.field!r}, which "
-                f"{context.name(int(is_game.argmin()))} lacks. Read whole games of `tarlake write chess`."
+                f"{context.name(int(is_game.argmin()))} lacks. Read whole games of `tarlake write chess`, "
+                f"all of one vocabulary, and keep {self.field + LENGTH!r} with a padded batch."
             )
         context.count("chess_truncated", plies > self.max_ply)
-        plies, width = np.minimum(plies, self.max_ply), min(tokens.shape[1], self.max_ply + 1)
-        inputs, targets = (np.full((len(tokens), self.max_ply + 1), PAD, np.int64) for _ in range(2))
-        inputs[:, :width], targets[:, : width - 1] = tokens[:, :width], tokens[:, 1:width]
+        plies = np.minimum(plies, self.max_ply)
+        width = min(tokens.shape[1], self.max_ply + 1)
+        inputs = np.full((len(tokens), self.max_ply + 1), vocabulary.pad, np.int64)
+        targets = inputs.copy()
+        inputs[:, :width] = tokens[:, :width]
+        targets[:, : width - 1] = tokens[:, 1:width]
         return {
             **batch,
             "input_ids": inputs,
@@ -105,12 +120,17 @@ class LegalMask(Transform):
 
     It has `(b × seq_len + t) × vocab_size + token` for each legal move before ply `t`, and for PAD alone at
     `t = game_length`. Map it after any mix or plain function, which would move examples about.
+
+    Args:
+        vocab_size: The width of the model's logits: the size of the games' vocabulary, or more.
+        after_last: Whether `t = game_length` has the moves that could follow instead, if there are any.
     """
 
     vocab_size: int = SIZE
+    after_last: bool = False
 
     def __post_init__(self) -> None:
-        whole_number("vocab_size", self.vocab_size, SIZE)
+        whole_number("vocab_size", self.vocab_size, COMPACT.size)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -142,4 +162,4 @@ class LegalMask(Transform):
     def _indices(self, moves: Any, lengths: Any, name: Callable[[int], str]) -> Any:
         from tarlake.chess.replay import legal_indices
 
-        return legal_indices(moves, lengths, moves.shape[-1] + 1, self.vocab_size, name)
+        return legal_indices(moves, lengths, moves.shape[-1] + 1, self.vocab_size, name, self.after_last)

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import default_collate
 
 from tarlake.chess.replay import legal_indices
-from tarlake.chess.vocabulary import SIZE
+from tarlake.chess.vocabulary import COMPACT, SIZE
 from tarlake.errors import InputError, whole_number
 from tarlake.tensors import copy_to_array
 from tarlake.transforms.context import example_name
@@ -28,7 +28,7 @@ class LegalMaskCollate:
 
     def __post_init__(self) -> None:
         whole_number("seq_len", self.seq_len, 1)
-        whole_number("vocab_size", self.vocab_size, SIZE)
+        whole_number("vocab_size", self.vocab_size, COMPACT.size)
 
     def __call__(self, items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         batch = {name: _collated([item[name] for item in items]) for name in items[0]}
@@ -43,7 +43,7 @@ class LegalMaskBuilder:
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.max_ply = whole_number("max_ply", max_ply, 1)
-        self.vocab_size = whole_number("vocab_size", vocab_size, SIZE)
+        self.vocab_size = whole_number("vocab_size", vocab_size, COMPACT.size)
         self.T, self.device = self.max_ply + 1, device
         with torch.inference_mode(False):  # or it would not count its changes
             self._mask = torch.zeros(

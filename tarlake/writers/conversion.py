@@ -1,6 +1,7 @@
 """What every converter does around its units: find the sources, name the parts, and report progress."""
 
 import logging
+import math
 import secrets
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -57,6 +58,7 @@ class Conversion:
         passed_over: The files that were found, but that the dataset has.
         skipped: Counts of what is left out, to which the converter adds. They are committed with the records.
         base: The version that an append adds to, else None.
+        pool: The workers. A generator of units may also use them, while `run` takes from it.
         total: The bytes of work that `advance` counts up to. At first it is the size of the sources.
     """
 
@@ -75,6 +77,7 @@ class Conversion:
         self.shard_size = parse_size("shard_size", shard_size)
         self.workers = parallel.worker_count(workers)
         self.ray = ray
+        self.pool = parallel.Pool(self.workers, ray)
         self._place = destination(url, mode, storage_options)
         self.store = self._place.store
         self.base = self._place.base
@@ -124,6 +127,7 @@ class Conversion:
         assets: Callable[[list[Any]], Mapping[str, bytes]] = lambda results: {},
         grouped: bool = False,
         serial: bool = False,
+        part_work: float = math.inf,
         continue_sequence: bool = False,
         users_parts: list[tuple[Any, Mark]] | None = None,
         depends_on: Callable[[int], str] = lambda number: "",
@@ -141,6 +145,7 @@ class Conversion:
             assets: Called last, with what `convert` returned for each unit. It gives the version's assets.
             grouped: As for `Writer`, unless the settings say otherwise.
             serial: Convert in this process, each unit before the next is taken, so `convert` may keep state.
+            part_work: The `work` after which a part ends, for a source that is much larger than its shards.
             continue_sequence: As for `Writer`.
             users_parts: For `tarlake.write`, its parts, which stand for sources. Their keys are checked,
                 where a converter's append ends its keys with a hash.
@@ -162,7 +167,7 @@ class Conversion:
         # A serial write's units depend on those before them, so no later run may keep its parts.
         basis = [RELEASE, origin, self.shard_size, grouped, tag, schema, *map(sorted, names)]
         plan = secrets.token_hex(16) if serial else file_hash(msgspec.json.encode([basis, self._stamps()]))
-        runs: Iterable[Iterable[Unit]] = [units] if serial else runs_of(units, self.shard_size)
+        runs: Iterable[Iterable[Unit]] = [units] if serial else runs_of(units, self.shard_size, part_work)
         parts = (
             Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
             for number, run in enumerate(runs)
@@ -176,7 +181,7 @@ class Conversion:
         with Publication(transaction, journal, assembly, self.advance) as write:
             transaction.add_sources(self._ledger, marks, terms, self._repeat)
             recipe = Recipe(self.store, change.id, self.shard_size, schema, *names, tag, convert, grouped)
-            write.write(recipe, parts, *((1, None) if serial else (self.workers, self.ray)))
+            write.write(recipe, parts, parallel.Pool(1) if serial else self.pool)
             self.skipped[_ALREADY_WRITTEN] += assembly.passed_over
             change.skipped.update(self.skipped)
             if not change.shards and not assembly.passed_over:

@@ -23,6 +23,24 @@ def token(move):
     return 1 + 64 * move.from_square + move.to_square
 
 
+def _compact_moves():
+    for source in chess.SQUARES:
+        for piece in (chess.QUEEN, chess.KNIGHT):
+            board = chess.BaseBoard.empty()
+            board.set_piece_at(source, chess.Piece(piece, chess.WHITE))
+            yield from (chess.Move(source, target).uci() for target in board.attacks(source))
+    for ranks in ("21", "78"):
+        for file, targets in zip(_FILES, ["ab", "bac", "cbd", "dce", "edf", "feg", "gfh", "hg"]):
+            yield from (file + ranks[0] + target + ranks[1] + piece for target in targets for piece in "qrbn")
+
+
+COMPACT_MOVES = list(_compact_moves())
+
+
+def compact_token(move):
+    return COMPACT_MOVES.index(move.uci())
+
+
 def tokens(result, moves):
     return [OUTCOMES.get(result, 4277), *map(token, moves)]
 

@@ -1,5 +1,6 @@
 import pickle
 
+import chess
 import numpy as np
 import pytest
 import torch
@@ -60,6 +61,30 @@ def test_one_example_and_a_plain_batch_work_too(data):
     check(T.LegalMask().batch(T.ChessSequence(30).batch({"tokens": tokens})), range(7))
 
 
+@pytest.mark.parametrize("after_last", [False, True])
+def test_the_transforms_follow_a_datasets_vocabulary(tmp_path, data, after_last):
+    (tmp_path / "games.pgn").write_text("".join(map(oracle.pgn, GAMES)))
+    write_chess(tmp_path / "games.pgn", tmp_path / "data", min_ply=0, vocabulary=1980)
+    stream = tarlake.open(tmp_path / "data").stream(7, shuffle=False)
+    (batch,) = stream.map(T.ChessSequence(30)).map(T.LegalMask(1980, after_last))
+    builder = T.LegalMaskBuilder(7, 30, 1980)
+    for moves, inputs, mask in zip(GAMES, batch["input_ids"], builder.scatter(batch["legal_indices"], 7)):
+        assert inputs.tolist() == [1974, *map(oracle.compact_token, moves)] + [1968] * (30 - len(moves))
+        board = chess.Board()
+        for ply in range(31):
+            legal = sorted(map(oracle.compact_token, board.legal_moves))
+            if ply == len(moves) and not after_last:
+                legal = [1968]
+            assert mask[ply].nonzero().flatten().tolist() == legal * (ply <= len(moves))
+            if ply < len(moves):
+                board.push(moves[ply])
+    assert torch.equal(builder(batch).gather(2, batch["targets"][..., None])[..., 0], batch["loss_mask"])
+    with pytest.raises(InputError, match="all of one vocabulary"):
+        list(tarlake.mix([stream, data.stream(7)], [1, 1], examples=14).map(T.ChessSequence()))
+    with pytest.raises(InputError, match="vocab_size"):
+        list(data.stream(7).map(T.ChessSequence()).map(T.LegalMask(1980)))
+
+
 def test_longer_games_are_cut_counted_and_warned_about(data):
     stream = data.stream(7, shuffle=False).map(T.ChessSequence(17)).map(T.LegalMask())
     with pytest.warns(UserWarning, match="cut games to max_ply=17"):
@@ -118,7 +143,7 @@ def test_an_illegal_stored_move_names_the_game_and_the_ply(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "tokens", [[797, 797], [4273, 0, 797], [4273, 797 + 2**16], [4273.0], [[4273]], [4278]]
+    "tokens", [[797, 797], [4273, 0, 797], [4273, 797 + 2**16], [4273.0], [[4273]], [4278], [1974, 317, 0, 0]]
 )
 def test_what_is_not_a_game_is_refused(tokens):
     with pytest.raises(InputError, match="ChessSequence needs"):

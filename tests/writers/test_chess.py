@@ -2,8 +2,10 @@ import bz2
 import datetime
 import gzip
 import re
+import shutil
 import zipfile
 
+import chess
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,10 +13,13 @@ import pytest
 import zstandard
 
 import tarlake
-from tarlake.writers.chess import pgn, write_chess
+from tarlake.chess import vocabulary
+from tarlake.writers.chess import pgn, stretches, write_chess
 from tarlake.writers.inputs import compression
 from tests.chess import fuzzing, oracle
-from tests.cli.commands import info, modules_after, records, run
+from tests.cli.commands import info, modules_after, run
+from tests.support import format_reader
+from tests.support.kept import FOLDER
 
 METADATA = ["result", "ply", "white_elo", "black_elo", "time_control", "date", "termination", "eco"]
 START = "rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1"
@@ -22,12 +27,15 @@ MOVES = oracle.random_game(0, 12)
 GAME = oracle.pgn(MOVES)
 
 
-def stored(url):
+def records(url):
+    return {record["key"]: record["fields"]["tokens"] for record in format_reader.read_records(url)}
+
+
+def stored(url, columns=METADATA):
     """Each record's key, tokens and metadata."""
-    rows = tarlake.open(url).index().select(METADATA).collect().rows()
+    rows = tarlake.open(url).index().select(columns).collect().rows()
     return [
-        (key, fields["tokens.npy"].tolist(), row)
-        for (key, fields), row in zip(records(url).items(), rows, strict=True)
+        (key, tokens.tolist(), row) for (key, tokens), row in zip(records(url).items(), rows, strict=True)
     ]
 
 
@@ -70,6 +78,7 @@ def test_a_real_file_gives_the_games_of_python_chess(shared, write, name, kept, 
         moves, tags = list(game.mainline_moves())[:255], game.headers
         ratings = [int(tags[side]) if side in tags else None for side in ("WhiteElo", "BlackElo")]
         texts = [tags.get(tag) for tag in ("TimeControl", "Date", "Termination", "ECO")]
+        texts[1] = texts[1].replace(".", "-") if "?" not in texts[1] else None
         row = (tags["Result"], len(moves), *ratings, *(None if text == "?" else text for text in texts))
         expected += [(oracle.tokens(tags["Result"], moves), row)] * (len(moves) >= 10)
     assert [(tokens, row) for _, tokens, row in found] == expected
@@ -118,14 +127,18 @@ def test_the_records_do_not_depend_on_where_the_source_is_cut(write, monkeypatch
     content = GAME.encode() + b"\n".join(fuzzing.damaged_texts(400, seed=1))
     whole = write(content, "--min-ply", 0)
     assert len(info(whole)["skipped"]) >= 2
-    for block, source in ((997, content), (4999, gzip.compress(content))):
-        monkeypatch.setattr(compression, "BLOCK", block)
+    monkeypatch.setattr(compression, "BLOCK", 4999)
+    monkeypatch.setattr(stretches, "_GLANCE_BYTES", 4200)
+    monkeypatch.setattr(stretches, "_READ_BYTES", 5000)
+    for size, source in ((499, content), (20_011, content), (20_011, gzip.compress(content))):
+        monkeypatch.setattr(stretches, "STRETCH_BYTES", size)
         url = write(source, "--min-ply", 0, "--shard-size", "40KB")
         assert stored(url) == stored(whole)
         assert info(url)["skipped"] == info(whole)["skipped"]
 
 
-def test_workers_write_the_same_records_from_a_folder_on_s3(tmp_path, bucket):
+def test_workers_write_the_same_records_from_a_folder_on_s3(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(stretches, "STRETCH_BYTES", 1000)
     files = {
         "a.pgn": GAME.encode() * 50,
         "b.pgn.zst": zstandard.compress(oracle.pgn(MOVES, "0-1").encode() * 50),
@@ -249,8 +262,8 @@ def test_a_source_that_changes_between_its_scan_and_its_conversion_is_refused(tm
         return found
 
     (source := tmp_path / "games.pgn").write_text('[WhiteElo "1500"]\n' + GAME)
-    units = pgn.units
-    monkeypatch.setattr(pgn, "units", scan_and_change)
+    units = pgn.plain_units
+    monkeypatch.setattr(pgn, "plain_units", scan_and_change)
     with pytest.raises(tarlake.InputError, match="changed while it was read"):
         write_chess(source, tmp_path / "data", workers=1)
 
@@ -259,6 +272,123 @@ def test_an_append_gives_new_keys(write, tmp_path):
     url = write(GAME * 3)
     run("write", "chess", tmp_path / "games", url, "--mode", "append", "--repeat")
     assert len(records(url)) == 6
+
+
+def test_real_games_are_filtered_by_date_and_clock_and_take_under_250_bytes(shared, write):
+    content = (shared / "chess/lichess_2021-10.pgn").read_text()
+    url = write(content)
+    texts = re.split(r"\n(?=\[Event )", content)
+    games = [dict(re.findall(r'\[(\w+) "(.*)"\]', texts[int(key)])) for key in records(url)]
+    names = [(tags["Event"], tags["Site"], tags["White"], tags["Black"]) for tags in games]
+    assert [row for _, _, row in stored(url, ["event", "site", "white", "black"])] == names
+    data = tarlake.open(url)
+    assert [len(data.where(f"date >= '2021-10-0{day}'")) for day in (1, 2)] == [965, 0]
+    bases = [int(tags["TimeControl"].split("+")[0]) for tags in games if tags["TimeControl"] != "-"]
+    assert 0 < len(data.where("base >= 180")) == sum(base >= 180 for base in bases) < len(bases)
+    assert sum(path.stat().st_size for path in url.rglob("*.*")) < 250 * 965
+
+
+def test_dates_and_time_controls_as_people_write_them(write):
+    dates = [
+        ({"Date": "2021.10.01", "UTCDate": "2021.10.02"}, "2021-10-01", 2021),
+        ({"Date": "2021-1-5"}, "2021-01-05", 2021),
+        ({"Date": "2021/12/31"}, "2021-12-31", 2021),
+        ({"Date": "1972.??.??"}, None, 1972),
+        ({"Date": "2021.02.30"}, None, 2021),
+        ({"Date": "03/04/2020"}, None, 2020),
+        ({"Date": "????.??.??", "UTCDate": "2020.02.29"}, "2020-02-29", 2020),
+    ]
+    url = write("".join(oracle.pgn(MOVES, **tags) for tags, _, _ in dates))
+    assert [row for _, _, row in stored(url, ["date", "year"])] == [tuple(rest) for _, *rest in dates]
+    clocks = {"180+2": (180, 2), "600": (600, 0), "10+0.1": (10, 0.1), "40/5400+30:1800+30": (5400, 30)}
+    clocks |= dict.fromkeys(["-", "?", "1:30:00", "90 min"], (None, None))
+    url = write("".join(oracle.pgn(MOVES, TimeControl=text) for text in clocks))
+    assert [row for _, _, row in stored(url, ["base", "increment"])] == list(clocks.values())
+
+
+@pytest.mark.parametrize("column", ["uci", "san"])
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_a_table_may_have_its_moves_in_uci_or_san(write, column, as_lists):
+    games = [oracle.random_game(seed) for seed in range(4)]
+    rows = []
+    for moves in games:
+        board = chess.Board()
+        words = [board.san_and_push(move) if column == "san" else move.uci() for move in moves]
+        rows.append(words if as_lists else " ".join(words))
+    table = {
+        column: [*rows, None],
+        "result": ["0-1"] * 5,
+        "white_player": pa.array([2**63 + 1] * 5, pa.uint64()),
+        "date": [datetime.datetime(2025, 1, 10, 23, 59)] * 5,
+        "site": [{"name": "nested"}] * 5,
+    }
+    url = write(table)
+    assert [record[1:] for record in stored(url, ["white", "date", "site"])] == [
+        (oracle.tokens("0-1", moves), (str(2**63 + 1), "2025-01-10", None)) for moves in games
+    ]
+    assert info(url)["skipped"] == {"short": 1}
+
+
+MATE = "1. f3 e5 2. g4 Qh4#"
+STALEMATE = (
+    "1. e3 a5 2. Qh5 Ra6 3. Qxa5 h5 4. h4 Rah6 5. Qxc7 f6 6. Qxd7+ Kf7 "
+    "7. Qxb7 Qd3 8. Qxb8 Qh7 9. Qxc8 Kg6 10. Qe6"
+)
+
+
+def test_the_1980_tokens_tell_how_a_game_ended(write):
+    games = [
+        ("1. e4 f6 2. d4 g5 3. Qh5#", "1-0", "Normal", 1969),
+        (MATE, "0-1", "?", 1970),
+        (STALEMATE, "1/2-1/2", "Normal", 1971),
+        (MOVES, "1/2-1/2", "Insufficient material", 1972),
+        (oracle.random_game(1, 31), "1-0", "Normal", 1973),
+        (MOVES, "1-0", "Normal", 1974),
+        (MOVES, "0-1", "ontime won by resignation", 1975),
+        (MOVES, "1/2-1/2", "Normal", 1976),
+        (MOVES, "1-0", "Time forfeit", 1977),
+        (MOVES, "0-1", "magnus won on time", 1978),
+        (MOVES, "1/2-1/2", "Time forfeit", 1979),
+        (MOVES, "1-0", "Abandoned", None),
+        (MOVES, "1-0", "Rules infraction", None),
+        (MOVES, "*", "Unterminated", None),
+    ]
+    text = "".join(oracle.pgn(moves, result, Termination=ending) for moves, result, ending, _ in games)
+    url = write(text + oracle.pgn("1. e5"), "--vocabulary", 1980, "--min-ply", 0, "--max-ply", 30)
+    expected = [
+        [outcome, *map(oracle.compact_token, list(game.mainline_moves())[:30])]
+        for game, (*_, outcome) in zip(oracle.games(text), games)
+        if outcome
+    ]
+    assert [tokens for _, tokens, _ in stored(url)] == expected
+    assert info(url)["skipped"] == {"no_outcome": 3, "illegal": 1}
+
+
+def test_an_append_takes_the_datasets_vocabulary_and_refuses_another(write, tmp_path):
+    url = write(GAME, "--vocabulary", 1980)
+    append = ["write", "chess", tmp_path / "games", url, "--mode", "append", "--repeat"]
+    run(*append)
+    assert [tokens[0] for _, tokens, _ in stored(url)] == [1974, 1974]
+    assert vocabulary.of(tarlake.open(url)).size == 1980
+    assert "1980 tokens, not 4278" in run(*append, "--vocabulary", 4278, status=2).stderr
+    assert "4278 or 1980" in write(GAME, "--vocabulary", 1968, status=2)
+
+
+def test_an_append_to_a_dataset_of_release_1_is_refused_with_the_remedy(tmp_path):
+    url = shutil.copytree(FOLDER / "chess", tmp_path / "data")
+    (tmp_path / "games.pgn").write_text(GAME)
+    with pytest.raises(tarlake.InputError, match=r"dates as release 1 wrote them.*--mode overwrite"):
+        write_chess(tmp_path / "games.pgn", url, mode="append")
+    assert vocabulary.of(tarlake.open(url)).size == 4278
+    assert write_chess(tmp_path / "games.pgn", url, mode="overwrite") == 2
+
+
+def test_workers_scan_a_plain_file_so_the_parent_loads_no_kernel(tmp_path):
+    (tmp_path / "games.pgn").write_text((GAME + "%" + " " * (1 << 20) + "\n") * 40)
+    assert "numba" not in modules_after(
+        "write", "chess", tmp_path / "games.pgn", tmp_path / "data", "--workers", 2
+    )
+    assert list(records(tmp_path / "data")) == [f"{number:09d}" for number in range(40)]
 
 
 @pytest.mark.parametrize(
@@ -276,9 +406,10 @@ def test_an_append_gives_new_keys(write, tmp_path):
         ),
         (lambda: zstandard.compress(GAME.encode() * 20_000)[:-9], "ends in the middle of its zstd data"),
         (lambda: b"PAR1" + bytes(100), "cut, damaged or not Parquet"),
-        (lambda: {"moves": ["e4"], "result": ["1-0"]}, "needs the columns 'pgn' and 'result', or 'movetext'"),
+        (lambda: {"moves": ["e4"], "result": ["1-0"]}, "one of 'pgn', 'movetext', 'uci' and 'san'"),
         (lambda: {"pgn": ["e4"]}, "but has 'pgn'"),
         (lambda: {"pgn": [["e4"]], "result": ["1-0"]}, "in 'pgn'. Make it text"),
+        (lambda: {"uci": [[317]], "result": ["1-0"]}, "in 'uci'. Make it text"),
         (lambda: {"pgn": ["e4"], "result": [1]}, "has int64 in 'result'"),
     ],
 )

@@ -20,12 +20,13 @@ def cluster(s3_server):
 @pytest.mark.parametrize("converter", sources.CONVERTERS)
 def test_one_worker_two_workers_and_ray_write_the_same(cluster, tmp_path, converter):
     command, found = sources.arguments(converter, tmp_path / "source", 10), []
+    shard_size = "6KB" if converter == "chess" else "32KB"  # its records are grouped
     for name, way in {
         "one": ["--workers", 1],
         "two": ["--workers", 2],
         "ray": ["--ray", cluster.address],
     }.items():
-        run(*command, url := tmp_path / name, "--shard-size", "32KB", *way)
+        run(*command, url := tmp_path / name, "--shard-size", shard_size, *way)
         manifest = stored.manifest(url)
         shards, assets = manifest.pop("shards"), manifest.pop("assets").values()
         files = [*shards, *(shard["index"] for shard in shards), *assets]

@@ -18,8 +18,19 @@ def chess(
         int | None, typer.Option(metavar="N", help="Cut games to N plies. Default: whole games.")
     ] = None,
     max_games: Annotated[int | None, typer.Option(metavar="N", help="Stop after keeping N games.")] = None,
+    vocabulary: Annotated[
+        int | None, typer.Option(metavar="N", help="4278 or 1980 tokens. Default: the dataset's, or 4278.")
+    ] = None,
 ) -> Converter:
     """Store each game of PGN or Parquet files as a record of move tokens."""
     from tarlake.writers.chess import write_chess
 
-    return partial(write_chess, sources, dataset, min_ply=min_ply, max_ply=max_ply, max_games=max_games)
+    return partial(
+        write_chess,
+        sources,
+        dataset,
+        min_ply=min_ply,
+        max_ply=max_ply,
+        max_games=max_games,
+        vocabulary=vocabulary,
+    )

@@ -2,21 +2,19 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 
-from tarlake.chess import sections
 from tarlake.errors import InputError
 from tarlake.runs import Ints
 from tarlake.shards.checksums import checksum
 from tarlake.sizes import format_size
-from tarlake.writers.chess.records import RECORD_BYTES, Passage
+from tarlake.writers.chess.stretches import MAX_GAME, Scan, runs_of
+from tarlake.writers.chess.units import RECORD_BYTES, Passage
 from tarlake.writers.inputs import compression, decoding
 from tarlake.writers.inputs.sources import Source
-
-MAX_GAME = 16 << 20
 
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _UNMARKED = {  # without a BOM, PGN still begins in ASCII
@@ -68,10 +66,11 @@ class PgnUnit:
         yield Passage(self.first, data, self.boundaries, {})
 
 
-def check(source: Source) -> None:
-    """Refuse a file whose beginning shows no game."""
+def check(source: Source) -> bool:
+    """Refuse a file whose beginning shows no game. Gives whether it is plain: its bytes are its text."""
     with closing(compression.first_blocks(source, _HEAD)) as blocks:
-        head = next(_text(source, blocks)[0], b"")
+        text, is_recoded = _text(source, blocks)
+        head = next(text, b"")
     kinds = [kind for magic, kind in _PACKED.items() if head.startswith(magic)]
     if kinds or head[_TAR_MAGIC] == b"ustar":
         raise InputError(f"{source} is {[*kinds, 'a tar archive'][0]}, not PGN. Unpack it first.")
@@ -85,25 +84,37 @@ def check(source: Source) -> None:
             f'{source} is not PGN: it begins with no tag such as [Event "?"] and no move such as 1. e4. '
             "Check the path, or export the games as PGN."
         )
+    return not is_recoded and compression.compression_of(source.read(0, _MAGIC_BYTES)) is None
 
 
-def units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
-    """Units of up to `most` sections. The file is read to its end, since keys count the games before."""
+def plain_units(source: Source, scans: Iterable[Scan], first: int) -> Iterator[PgnUnit]:
+    """Units of the scans of all a plain file's stretches. Keys count the games before."""
+    games = 0
+    for runs, is_stuck in scans:
+        for start, boundaries, found in runs:
+            yield PgnUnit(source, first + games, int(boundaries[-1]), start, boundaries, found, None)
+            games += len(boundaries) - 1
+        if is_stuck:
+            raise _no_start(source, games)
+
+
+def streamed_units(source: Source, first: int, most: int) -> Iterator[PgnUnit]:
+    """Units of up to `most` sections, which carry their text, of a compressed or recoded file."""
+    from tarlake.chess import sections
+
     reads: list[int] = []
-    is_compressed = compression.compression_of(source.read(0, _MAGIC_BYTES)) is not None
-    blocks, is_recoded = _text(source, compression.blocks(source, reads.append))
-    offset = 0
-    for data, boundaries in _runs(source, blocks):
-        for at in range(0, len(boundaries) - 1, most):
-            own = boundaries[at : at + most + 1]
-            start, stop = int(own[0]), int(own[-1])
-            carried = data[start:stop] if is_compressed or is_recoded else None
-            work = stop - start if carried is None else sum(reads)
+    rest = b""
+    games = 0
+    for block in chain(_text(source, compression.blocks(source, reads.append))[0], [None]):
+        data = rest + (block or b"")
+        boundaries = sections.boundaries(data) if block is None else sections.certain_boundaries(data)
+        for start, own, found in runs_of(data, boundaries, most):
+            yield PgnUnit(source, first + games, sum(reads), 0, own, found, data[start : start + own[-1]])
             reads.clear()
-            found = checksum(memoryview(data)[start:stop])
-            yield PgnUnit(source, first, work, offset + start, own - start, found, carried)
-            first += len(own) - 1
-        offset += int(boundaries[-1])
+            games += len(own) - 1
+        rest = data[boundaries[-1] :]
+        if len(rest) > MAX_GAME:
+            raise _no_start(source, games)
 
 
 def _text(source: Source, blocks: Iterator[bytes]) -> tuple[Iterator[bytes], bool]:
@@ -115,18 +126,8 @@ def _text(source: Source, blocks: Iterator[bytes]) -> tuple[Iterator[bytes], boo
     return chain([head], blocks), False
 
 
-def _runs(source: Source, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, Ints]]:
-    """Text, and the boundaries of whole sections in it. The next run starts at the last of them."""
-    rest, games = b"", 0
-    for block in blocks:
-        data = rest + block
-        boundaries = sections.boundaries(data)
-        boundaries = boundaries[boundaries <= max(len(data) - sections.LOOKAHEAD, 0)]
-        yield data, boundaries
-        rest, games = data[boundaries[-1] :], games + len(boundaries) - 1
-        if len(rest) > MAX_GAME:
-            raise InputError(
-                f"{source} has over {format_size(MAX_GAME)} in which no game starts, after game {games:,}. "
-                "Check that it is PGN, with each game's tags on lines of their own."
-            )
-    yield rest, sections.boundaries(rest)
+def _no_start(source: Source, games: int) -> InputError:
+    return InputError(
+        f"{source} has over {format_size(MAX_GAME)} in which no game starts, after game {games:,}. "
+        "Check that it is PGN, with each game's tags on lines of their own."
+    )

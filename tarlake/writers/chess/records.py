@@ -1,98 +1,91 @@
 """From the text of games to records: which are kept, under what key and with what metadata."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from tarlake.chess import pgn, tags
+from tarlake.chess import pgn, tags, vocabulary
+from tarlake.chess.replay import are_over
 from tarlake.chess.scanning import RESULTS
-from tarlake.chess.vocabulary import OUTCOMES
 from tarlake.runs import Ints
-from tarlake.writers.units import Output, Unit
+from tarlake.writers.chess import outcomes
+from tarlake.writers.chess.units import ChessUnit, Passage, Rules
+from tarlake.writers.units import Output
 
-RECORD_BYTES = 1024  # in a tar, for a game of up to 191 plies
-
-_REASONS = ("variant", "setup", "illegal", "null_move", "other_text", "short")  # the first that fits counts
-_OUTCOMES = np.array([OUTCOMES[result] for result in RESULTS])
-
-
-class Passage(NamedTuple):
-    """Sections of PGN, numbered from `first`. For a table's rows, `columns` has tags that overrule theirs."""
-
-    first: int
-    data: bytes
-    boundaries: Ints
-    columns: Mapping[str, list[bytes]]
+# The first that fits counts.
+_REASONS = ("variant", "setup", "illegal", "null_move", "other_text", "short", "no_outcome")
 
 
-class ChessUnit(Unit, Protocol):
-    @property
-    def count(self) -> int:
-        """How many sections it has."""
+def write_games(rules: Rules, unit: ChessUnit, output: Output) -> int:
+    """Gives how many of the kept games were cut to `max_ply`."""
+    cut = 0
+    for passage in unit.passages():
+        for games in pgn.read_games(passage.data, passage.boundaries, rules.max_ply, bool(passage.columns)):
+            cut += _write(rules, passage, games, output)
+            if rules.room == 0:
+                return cut
+        output.advance(unit.work * (len(passage.boundaries) - 1) // max(unit.count, 1))
+    return cut
 
-    def passages(self) -> Iterable[Passage]: ...
+
+def _write(rules: Rules, passage: Passage, games: pgn.Games, output: Output) -> int:
+    values = {name: _values(passage, games, name) for name in tags.NAMES}
+    plies = games.table[:, pgn.PLIES]
+    stored = plies.clip(max=rules.max_ply) if rules.max_ply else plies
+    starts = games.table[:, pgn.FIRST_TOKEN]
+    stops = starts + 1 + stored
+    stated = np.array(tags.each(_result, values["Result"]), np.int64)
+    results = np.where(stated, stated, games.table[:, pgn.RESULT])
+    tokens = games.tokens
+    if rules.vocabulary == vocabulary.SIZE:
+        endings = outcomes.full(results)
+    else:
+        is_sound = games.table[:, pgn.STATUS] == pgn.SOUND
+        is_over = are_over(tokens, starts + 1, np.where(is_sound, stops, starts))
+        endings = outcomes.compact(results, values["Termination"], is_over, plies > stored)
+        tokens = vocabulary.COMPACT.own.take(tokens[: stops.max(initial=0)], mode="clip")
+    kept = _choose(rules, games, values, endings, output)
+    tokens[starts[kept]] = endings[kept]
+
+    is_kept = np.isin(np.arange(len(plies)), kept).tolist()
+    values = {name: list(compress(column, is_kept)) for name, column in values.items()}
+    arrays = [tokens[start:stop] for start, stop in zip(starts[kept].tolist(), stops[kept].tolist())]
+    keys = compress(_keys(passage, games), is_kept)
+    output.write_batch(keys, {"tokens.npy": arrays}, _metadata(values, results[kept], stored[kept]))
+    return int((plies > stored)[kept].sum())
 
 
-@dataclass
-class GameWriter:
-    """Converts units. `room` is how many more games it may keep, and a write that has one is serial."""
-
-    min_ply: int
-    max_ply: int | None
-    room: int | None
-
-    def __call__(self, unit: ChessUnit, output: Output) -> int:
-        """Gives how many of the kept games were cut to `max_ply`."""
-        cut = 0
-        for passage in unit.passages():
-            for games in pgn.read_games(
-                passage.data, passage.boundaries, self.max_ply, bool(passage.columns)
-            ):
-                cut += self._write(passage, games, output)
-                if self.room == 0:
-                    return cut
-            output.advance(unit.work * (len(passage.boundaries) - 1) // max(unit.count, 1))
-        return cut
-
-    def _write(self, passage: Passage, games: pgn.Games, output: Output) -> int:
-        values = {name: _values(passage, games, name) for name in tags.NAMES}
-        status, plies = games.table[:, pgn.STATUS], games.table[:, pgn.PLIES]
-        faults = [
-            np.array(tags.each(tags.is_variant, values["Variant"]), bool),
-            np.array(tags.each(tags.is_setup, values["FEN"]), bool),
-            status == pgn.HAS_ILLEGAL,
-            status == pgn.HAS_NULL_MOVE,
-            status == pgn.OTHER_TEXT,
-            plies < self.min_ply,
-        ]
-        reasons = np.select(faults, range(len(_REASONS)), -1)
-        kept = np.flatnonzero(reasons < 0)[: self.room]
-        if self.room is not None:
-            self.room -= len(kept)
-            reasons = reasons if self.room else reasons[: kept[-1] + 1]
-        for number, reason in enumerate(_REASONS):
-            output.skip(reason, int((reasons == number).sum()))
-
-        stated = np.array(tags.each(_result, values["Result"]), np.int64)
-        results = np.where(stated, stated, games.table[:, pgn.RESULT])
-        starts = games.table[:, pgn.FIRST_TOKEN]
-        stored = plies.clip(max=self.max_ply) if self.max_ply else plies
-        games.tokens[starts] = _OUTCOMES[results]
-        rows = zip(
-            _keys(passage, games), (reasons < 0).tolist(), starts.tolist(), _metadata(values, results, stored)
-        )
-        write, tokens = output.write, games.tokens
-        for key, is_kept, start, meta in rows:
-            if is_kept:
-                write(key, {"tokens.npy": tokens[start : start + 1 + meta["ply"]]}, meta)
-        return int((plies > stored)[kept].sum())
+def _choose(
+    rules: Rules, games: pgn.Games, values: Mapping[str, list[bytes]], endings: Ints, output: Output
+) -> Ints:
+    """The places of the games to keep. The others are counted."""
+    status = games.table[:, pgn.STATUS]
+    faults = [
+        np.array(tags.each(tags.is_variant, values["Variant"]), bool),
+        np.array(tags.each(tags.is_setup, values["FEN"]), bool),
+        status == pgn.HAS_ILLEGAL,
+        status == pgn.HAS_NULL_MOVE,
+        status == pgn.OTHER_TEXT,
+        games.table[:, pgn.PLIES] < rules.min_ply,
+        endings == outcomes.NONE,
+    ]
+    reasons = np.select(faults, range(len(_REASONS)), -1)
+    kept = np.flatnonzero(reasons < 0)[: rules.room]
+    if rules.room is not None:
+        rules.room -= len(kept)
+        if not rules.room:
+            reasons = reasons[: kept[-1] + 1]
+    for number, reason in enumerate(_REASONS):
+        output.skip(reason, int((reasons == number).sum()))
+    return kept
 
 
 def _keys(passage: Passage, games: pgn.Games) -> list[str]:
     """The section's number, and for a further game in a section also its offset."""
-    numbers, offsets = games.table[:, pgn.SECTION] + passage.first, games.table[:, pgn.OFFSET]
+    numbers = games.table[:, pgn.SECTION] + passage.first
+    offsets = games.table[:, pgn.OFFSET]
     keys = [str(number).zfill(9) for number in numbers.tolist()]
     for at in np.flatnonzero(offsets):
         keys[at] += f"_{offsets[at]}"
@@ -110,24 +103,26 @@ def _result(value: bytes) -> int:
     return RESULTS.index(tags.result(value))
 
 
-def _metadata(values: Mapping[str, list[bytes]], results: Ints, plies: Ints) -> list[dict[str, Any]]:
-    ratings = (tags.each(tags.rating, values[name]) for name in ("WhiteElo", "BlackElo"))
-    texts = (
-        tags.each(tags.text, values[name])
-        for name in ("TimeControl", "Date", "UTCDate", "Termination", "ECO")
-    )
-    return [
-        {
-            "result": RESULTS[result],
-            "ply": ply,
-            "white_elo": white_elo,
-            "black_elo": black_elo,
-            "time_control": time_control,
-            "date": date or utc_date,
-            "termination": termination,
-            "eco": eco,
-        }
-        for result, ply, white_elo, black_elo, time_control, date, utc_date, termination, eco in zip(
-            results.tolist(), plies.tolist(), *ratings, *texts
-        )
-    ]
+def _metadata(values: Mapping[str, list[bytes]], results: Ints, plies: Ints) -> dict[str, Any]:
+    days = tags.each(tags.date, values["Date"])
+    dates = values["Date"].copy()
+    for at, utc_day in enumerate(tags.each(tags.date, values["UTCDate"])):
+        if utc_day and not days[at]:
+            dates[at] = values["UTCDate"][at]
+    return {
+        "result": [RESULTS[result] for result in results.tolist()],
+        "ply": plies,
+        "white_elo": tags.each(tags.rating, values["WhiteElo"]),
+        "black_elo": tags.each(tags.rating, values["BlackElo"]),
+        "time_control": tags.each(tags.text, values["TimeControl"]),
+        "base": tags.each(tags.base, values["TimeControl"]),
+        "increment": tags.each(tags.increment, values["TimeControl"]),
+        "date": tags.each(tags.date, dates),
+        "year": tags.each(tags.year, dates),
+        "termination": tags.each(tags.text, values["Termination"]),
+        "eco": tags.each(tags.text, values["ECO"]),
+        "event": tags.each(tags.text, values["Event"]),
+        "site": list(map(tags.text, values["Site"])),  # too many are distinct to be worth looking up
+        "white": list(map(tags.text, values["White"])),
+        "black": list(map(tags.text, values["Black"])),
+    }

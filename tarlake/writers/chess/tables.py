@@ -10,12 +10,15 @@ import pyarrow as pa
 from tarlake.chess.tags import NAMES
 from tarlake.errors import InputError, listing
 from tarlake.runs import boundaries
-from tarlake.writers.chess.records import RECORD_BYTES, Passage
+from tarlake.writers.chess.units import RECORD_BYTES, Passage
 from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.sources import Source
 
 _MOVES = "movetext"
+_LISTS = ("uci", "san")  # the moves, where there is no PGN
 _TAGS = {name.lower(): name for name in NAMES} | {"pgn": _MOVES, "movetext": _MOVES}
+_TAGS |= {"whiteplayer": "White", "blackplayer": "Black"} | {name: name for name in _LISTS}
+_NAMES = ("Event", "Site", "White", "Black")  # a nested column of such a name is something else
 _BATCH_ROWS = 1024
 
 
@@ -70,19 +73,33 @@ def units(source: Source, first: int, most: int) -> Iterator[TableUnit]:
 def _columns(source: Source, schema: Any) -> dict[str, str]:
     """The column of each tag that the file has. `WhiteElo` and `white_elo` are the same."""
     fields = {_TAGS.get(field.name.lower().replace("_", "")): field for field in reversed(list(schema))}
+    lists = [fields.pop(name) for name in _LISTS if name in fields]
+    if _MOVES not in fields and lists:
+        fields[_MOVES] = lists[0]
     if _MOVES not in fields or "Result" not in fields:
         raise InputError(
-            f"{source} needs the columns 'pgn' and 'result', or 'movetext' and 'Result', but has "
+            f"{source} needs the column 'result' and one of 'pgn', 'movetext', 'uci' and 'san', but has "
             f"{listing(schema.names)}. Rename its columns."
         )
+    columns = {}
     for tag, field in fields.items():
-        is_text = parquet_files.is_text(field.type, also=("binary", "null"))
-        if tag and not is_text and (tag in (_MOVES, "Result") or pa.types.is_nested(field.type)):
+        kind = field.type
+        if tag is None or (tag in _NAMES and pa.types.is_nested(kind)):
+            continue
+        if field in lists and _is_list(kind):
+            kind = kind.value_type
+        is_text = parquet_files.is_text(kind, also=("binary", "null"))
+        if not is_text and (tag in (_MOVES, "Result") or pa.types.is_nested(kind)):
             raise InputError(
                 f"{source} has {field.type} in {field.name!r}. Make it text as in PGN, such as '1. e4 e5' "
                 "for moves and '1-0' for a result."
             )
-    return {tag: field.name for tag, field in fields.items() if tag}
+        columns[tag] = field.name
+    return columns
+
+
+def _is_list(kind: Any) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _as_bytes(column: Any) -> list[bytes]:
@@ -90,7 +107,10 @@ def _as_bytes(column: Any) -> list[bytes]:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
-        return [day.replace(b"-", b".") for day in _as_bytes(column.cast(pa.date32()).cast(pa.string()))]
+        column = column.cast(pa.date32())
+    if _is_list(column.type):
+        rows = column.cast(pa.large_list(pa.large_binary())).to_pylist()
+        return [b" ".join(filter(None, moves or ())) for moves in rows]
     if "binary" not in str(column.type):
         column = column.cast(pa.large_string())
     return [value or b"" for value in column.cast(pa.large_binary()).to_pylist()]

@@ -25,16 +25,19 @@ class Part(NamedTuple):
     units: Iterable[Unit]
 
 
-def runs_of(units: Iterable[Unit], shard_size: int) -> Iterator[Iterator[Unit]]:
+def runs_of(units: Iterable[Unit], shard_size: int, most_work: float) -> Iterator[Iterator[Unit]]:
     """Runs of units that fit one shard. A unit is taken only after the one before it has been used."""
-    number = size = carried = 0
+    number = size = carried = work = 0
 
     def part_of(unit: Unit) -> int:
-        nonlocal number, size, carried
+        nonlocal number, size, carried, work
         load = len(getattr(unit, "data", None) or b"")
-        if size and (size + unit.size > shard_size or carried + load > CARRIED_BYTES):
-            number, size, carried = number + 1, 0, 0
-        size, carried = size + max(unit.size, 1), carried + load
+        if size and (size + unit.size > shard_size or carried + load > CARRIED_BYTES or work >= most_work):
+            number += 1
+            size = carried = work = 0
+        size += max(unit.size, 1)
+        carried += load
+        work += unit.work
         return number
 
     return (run for _, run in groupby(units, part_of))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -43,9 +42,16 @@ class Publication:
         self._journal.close(is_committed=False)
         self._transaction.abandon()
 
-    def write(self, recipe: Recipe, parts: Iterable[Part], workers: int, ray: str | None) -> None:
+    def write(self, recipe: Recipe, parts: Iterable[Part], pool: parallel.Pool) -> None:
         """Add the parts to `assembly`. Those that an earlier run finished are not converted again."""
-        todo = self._unfinished(parts)
+        with pool:
+            self._write(recipe, self._unfinished(parts), pool)
+        if pool.ray is not None:
+            self._transaction.sweep(sparing=self._transaction.change.shards)
+
+    def _write(self, recipe: Recipe, todo: Iterator[Part], pool: parallel.Pool) -> None:
+        workers = pool.count
+        ray = pool.ray
         if ray is None and workers == 1:
             for part in todo:
                 self._assembly.add(recipe(part, self._advance))
@@ -59,12 +65,9 @@ class Publication:
         self._has_workers = True
         processes = max(len(first), 1)
         recipe = replace(recipe, threads=workers // processes if ray is None else 1)
-        with closing(parallel.run(recipe, chain(parallel.drained(first), todo), processes, ray)) as finished:
-            for one in finished:
-                self._assembly.add(one)
-                self._advance(one.work)
-        if ray is not None:
-            self._transaction.sweep(sparing=self._transaction.change.shards)
+        for one in pool.map(recipe, chain(parallel.drained(first), todo), processes):
+            self._assembly.add(one)
+            self._advance(one.work)
 
     def commit(self) -> int:
         keys = self._assembly.keys
