@@ -1,18 +1,21 @@
 """Checks the arguments of `Writer.write_batch`, which are columns, as a whole."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from operator import attrgetter, lt
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import MetaValue
-from tarlake.runs import Ints, boundaries
+from tarlake.runs import Ints, boundaries, ints
 from tarlake.shards import names, npy
-from tarlake.shards.codecs import COPIED_BYTES
+from tarlake.shards.codecs import COPIED_BYTES, Encoded
 from tarlake.writers.packing.records import Intake, Record
 
 _PLAIN_TYPES = {bool, int, float, str, NoneType}
@@ -43,16 +46,36 @@ class Column(NamedTuple):
         return payloads
 
 
-class Block(NamedTuple):
-    """An accepted batch whose fields are all `Column`s. `starts` are the sums of theirs."""
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Accepted records that have the fields of `first`, all small arrays.
+
+    The fields are `given` as columns. Records that were stored have `stacks` instead: for each field, an item
+    for each record, with the dtype and the shape that it has in `first`.
+    """
 
     keys: list[str]
     rises: bool
     first: Record
-    columns: list[Column]
-    starts: Ints
-    rows: list[int]
+    given: list[Column]
+    stacks: list[NDArray[np.void]]
     metadata: dict[str, list[MetaValue]]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return self.given or list(map(_of_stack, self.stacks, self.first.payloads))
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The sums of the columns'."""
+        return ints(np.sum([column.starts for column in self.columns], axis=0))
+
+    @cached_property
+    def rows(self) -> list[int]:
+        for slot, column in zip(self.first.slots, self.columns):
+            if slot.timed:
+                return [shape[0] for shape in column.shapes]
+        return [0] * len(self.keys)
 
 
 def batch_of(keys: Any, fields: Any, meta: Any, tag: str = "") -> Batch:
@@ -109,13 +132,15 @@ def accept_block(intake: Intake, batch: Batch) -> Block | None:
         for key in batch.keys:
             names.check_key(key, longest)
     first = accept_each(intake, batch, sorted(places))[0]
-    rows = [0] * len(batch.keys)
-    for slot, column in zip(first.slots, columns):
-        if slot.timed:
-            rows = [shape[0] for shape in column.shapes]
-    starts = np.sum([column.starts for column in columns], axis=0)
     metadata = {names.plain_text(name): values for name, values in batch.metadata.items()}
-    return Block(batch.keys, batch.rises, first, columns, starts, rows, metadata)
+    return Block(batch.keys, batch.rises, first, columns, [], metadata)
+
+
+def _of_stack(stack: NDArray[np.void], like: Encoded) -> Column:
+    assert like.dtype is not None
+    assert like.shape is not None
+    starts = np.arange(len(stack) + 1) * stack.itemsize
+    return Column(like.dtype, stack.view(np.uint8).data, starts, [like.shape] * len(stack), None)
 
 
 def _column(label: Any, values: Any) -> Column | None:
