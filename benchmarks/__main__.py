@@ -9,7 +9,20 @@ import time
 from pathlib import Path
 
 # Modules with `run(folder)`.
-NAMES = ["read", "write", "release", "start", "s3", "convert", "trimodal", "chess", "fast", "well"]
+NAMES = [
+    "read",
+    "write",
+    "release",
+    "windows",
+    "cluster",
+    "start",
+    "s3",
+    "convert",
+    "trimodal",
+    "chess",
+    "fast",
+    "well",
+]
 
 
 def main() -> None:

@@ -212,12 +212,24 @@ def _cancel_all(users: list[Share]) -> None:
         share._cancel()
 
 
+_own = threading.local()
+
+
+def is_abandoned() -> bool:
+    """Whether this is a thread of `each` whose result nobody waits for, as after an error or Ctrl-C."""
+    return hasattr(_own, "is_over") and bool(_own.is_over.is_set())
+
+
 def each(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """`function` of every item, on up to `threads` threads. The first error stops the rest."""
     if threads == 1 or len(items) <= 1:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(min(threads, len(items)), thread_name_prefix="tarlake-request")
+    is_over = threading.Event()
+    pool = ThreadPoolExecutor(
+        min(threads, len(items)), "tarlake-request", setattr, (_own, "is_over", is_over)
+    )
     try:
         return list(pool.map(function, items))
     finally:
+        is_over.set()
         pool.shutdown(cancel_futures=True)

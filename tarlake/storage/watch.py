@@ -8,8 +8,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tarlake.errors import TarlakeError
+from tarlake.workers import is_abandoned
 
 Result = TypeVar("Result")
+
+_GLANCE_SECONDS = 0.25
 
 
 class Cancelled(TarlakeError):
@@ -51,8 +54,11 @@ class Watch:
             interrupt()
 
     def sleep(self, seconds: float) -> None:
-        if self._cancelled.wait(seconds):
-            raise Cancelled
+        while not self._cancelled.wait(min(seconds, _GLANCE_SECONDS)) and not is_abandoned():
+            seconds -= _GLANCE_SECONDS
+            if seconds <= 0:
+                return
+        raise Cancelled
 
     def result(self, future: Future[Result], timeout: float | None = None) -> Result:
         """Wait for `future`, and cancel it if the wait ends in any other way."""

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import tarlake
+from tarlake import workers
 from tarlake.readers.fetch import files
+from tarlake.storage.watch import Watch
 from tests.support import http_folder, stored
 from tests.support.reading import numbers_in, plain, take, write_numbers
 
@@ -100,3 +102,18 @@ def test_a_loop_that_ends_leaves_the_shared_threads_to_another(tmp_path):
         seen = take(first, 1) + take(second, 1)
         first.close()
         assert sorted(numbers_in(seen[1:] + list(second))) == np.arange(600).tolist()
+
+
+def test_an_error_in_one_request_ends_the_waits_of_the_others():
+    waiting = threading.Event()
+
+    def request(number):
+        if number:
+            waiting.set()
+            Watch().sleep(3600)
+        waiting.wait()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        workers.each(request, range(2), 2)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("tarlake-request")]

@@ -205,7 +205,7 @@ def test_breaking_out_leaves_no_thread_descriptor_or_noise(url, capfd):
         )
 
     numbers_in(data.stream())
-    before, stream = in_use(), data.stream(1)
+    before, stream = in_use(), data.stream(1, prefetch=True)
     seen = [number for loop in range(100) for number in numbers_in(take(stream, 1 + loop % 2 * 3))]
     assert seen == numbers_in(data.stream(1))[:250]
     assert in_use() == before
@@ -221,7 +221,7 @@ THREAD += "threading.Thread(target=idle, daemon=True).start()"
 @pytest.mark.parametrize("opening", ["import tarlake", "import torch, tarlake\ndef unused(): pass", THREAD])
 def test_a_program_may_end_in_the_middle_of_a_loop(url, opening, steps):
     write_numbers(url, 400, width=2000, shard_size="500KB")
-    code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2))"
+    code = f"{opening}\nloop = iter(tarlake.open({url!r}).stream(2, prefetch=True))"
     code += f"\nimport time\nfor _ in range({steps}): next(loop); time.sleep(0.01)"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, b"")

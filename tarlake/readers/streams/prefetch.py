@@ -5,14 +5,22 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
+from tarlake.readers.views.view import View
 from tarlake.storage.watch import Watch
 from tarlake.workers import ahead
 
 BURST_BYTES = 1 << 20
 
+_THREADED_BYTES = 512 << 10
 _BURST_STEPS = 128
 _BURSTS_AHEAD = 2
 _MOST_THREADS = 8  # of a process. Further streams, as in a wide zip, read in the loop's thread
+
+
+def is_worth_a_thread(view: View, batch_size: int) -> bool:
+    """Reading a small batch takes less time than two threads lose in trading the interpreter's lock."""
+    size = batch_size * view.kind.example_bytes(view.fields.values()) if len(view) else 0
+    return not view.snapshot.is_local or size >= _THREADED_BYTES
 
 
 def ahead_of_the_loop(
