@@ -20,6 +20,7 @@ from tarlake.writers.well.header import Variable
 Table: TypeAlias = dict[str, list[float]]  # each statistic's value for each channel
 
 _KINDS = ("mean", "std", "rms")
+_POINTS_AT_ONCE = 1 << 16
 _REMEDY = "Correct it, or pass --compute-stats to measure the train split instead."
 
 
@@ -80,17 +81,21 @@ class Meter:
         new, old = Moments.of(values, timed=False), self._moments.get(name)
         self._moments[name] = new if old is None else old.merged(new)
 
-    @np.errstate(over="ignore", invalid="ignore")
     def add_steps(self, steps: NDArray[Any], is_first: bool) -> None:
         """The next steps of a trajectory's fields, and their differences."""
         self.add(FIELDS, steps)
-        if is_first:
-            self._last = None
-        for step in steps:
-            current = step.astype(np.float64)
-            if self._last is not None:
-                self.add(FIELDS + DELTA, (current - self._last)[None])
-            self._last = current
+        if self._last is not None and not is_first:
+            self._add_differences(self._last, steps[0])
+        self._add_differences(steps[:-1], steps[1:])
+        self._last = steps[-1].copy()
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _add_differences(self, before: NDArray[Any], after: NDArray[Any]) -> None:
+        before = before.reshape(-1, before.shape[-1])
+        after = after.reshape(before.shape)
+        for start in range(0, len(before), _POINTS_AT_ONCE):
+            own = slice(start, start + _POINTS_AT_ONCE)
+            self.add(FIELDS + DELTA, np.subtract(after[own], before[own], dtype=np.float64)[None])
 
     def result(self) -> dict[str, Any]:
         """As JSON values, for `measured`."""
