@@ -25,7 +25,7 @@ from tarlake.shards.codecs import Codec
 Finish: TypeAlias = Callable[[int, Bytes], Any]  # from a step's number and its bytes to its values
 Decoded: TypeAlias = list[tuple[int, int, Any]]  # each read's example, row and value
 
-_FREE_BYTES = 4096  # rows that are at most this far apart are read with those between them
+_FREE_BYTES = 2048  # rows that are at most this far apart are read with those between them
 
 
 class Undecodable(Exception):
