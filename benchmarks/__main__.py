@@ -13,6 +13,7 @@ NAMES = [
     "read",
     "write",
     "release",
+    "lake",
     "windows",
     "cluster",
     "start",
