@@ -97,7 +97,7 @@ def _match(snapshot: Snapshot, table: pl.DataFrame, on: str) -> tuple[Ints, pl.D
     frame = metadata.frame(snapshot, snapshot.live)
     if on not in frame.collect_schema():
         raise InputError(f"{snapshot} has no sequences. Annotate on 'key'.")
-    own = frame.select(pl.col(_exactly(on))).collect().to_series()
+    own = frame.select(on).collect().to_series()
     wanted = table[on].cast(own.dtype, strict=False)
     is_same = wanted.cast(table[on].dtype, strict=False) == table[on]
     is_found = (wanted.is_in(own.implode()) & is_same).fill_null(False)
@@ -129,18 +129,13 @@ def _column(snapshot: Snapshot, values: pl.Series, is_whole: bool) -> Column:
     if is_whole or old.type == "null":
         return Column(kind, nullable)
     if (old.type, kind) == ("int64", "float64"):
-        stored = metadata.frame(snapshot, snapshot.live).select(pl.col(_exactly(name))).collect()
+        stored = metadata.frame(snapshot, snapshot.live).select(name).collect()
         if _fits_float(stored.to_series()):
             return Column(kind, nullable)
     raise InputError(
         f"The column {name!r} is {kind} in the table, but {old.type} in {snapshot}. To change its type, give "
         "every record a row. Otherwise convert it, or use a new name."
     )
-
-
-def _exactly(name: str) -> str:
-    """A pattern for this name alone, as polars takes some names for patterns."""
-    return f"^{pl.escape_regex(name)}$"
 
 
 def _fits_float(numbers: pl.Series) -> bool:

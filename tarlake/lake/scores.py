@@ -26,6 +26,7 @@ _NO_VALUE = ["", "na", "n/a", "#n/a", "null", "none", "<na>"]  # among numbers
 _WHOLE = r"[+-]?(0|[1-9][0-9]*)"  # with leading zeros it is a name
 _FLOAT = rf"({_WHOLE}(\.[0-9]*)?|[+-]?\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})*"
+_PATTERN = re.compile(r"\*|\^.*\$")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -47,6 +48,8 @@ def table_of(
         raise InputError(
             f"The table has no values. Give it a row for each record, and a column besides {on!r}."
         )
+    if patterns := list(filter(_PATTERN.fullmatch, [on, *names])):
+        raise InputError(f"polars would take the name {listing(patterns)} for a pattern. Rename that column.")
     plain_metadata(dict.fromkeys(names))  # refuses reserved names
     return pl.DataFrame([_as_metadata(frame[name]) for name in [on, *names]])
 

@@ -68,6 +68,7 @@ def test_a_file_of_scores_works_as_people_save_it(data, tmp_path, content):
         ({"name": [key(0)], "a": [1]}, "no column 'key'"),
         ({"key": [key(0)]}, "no values"),
         ({"key": [key(0)], "x": [1]}, "'x' is a field"),
+        ({"key": [key(0)], "*": [1]}, "for a pattern"),
         ({"key": [key(0)], "__rows": [1]}, "reserved"),
         ({"key": [key(0)], "label": ["cat"]}, "give every record a row"),
         ({"key": [key(0)], "day": [datetime.date(2020, 1, 1)]}, "'day' is Date"),

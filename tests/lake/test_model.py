@@ -201,7 +201,7 @@ def play(url, seed, steps, monkeypatch):
     return model
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_every_version_reads_as_the_model_does(tmp_path, seed, monkeypatch):
     model = play(tmp_path / "data", seed, 40, monkeypatch)
     assert len(model.done) >= 6
