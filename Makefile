@@ -6,7 +6,7 @@ ARGS ?=
 
 VENV := .venv
 BIN := $(VENV)/bin
-PROJECT := pyproject.toml hatch_build.py $(wildcard tarlake/readers/fetch/kernel/*)
+PROJECT := pyproject.toml hatch_build.py $(wildcard native/*)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
 .PHONY: demo test lint sanitize bench

@@ -1,4 +1,4 @@
-"""Builds the copy kernel into the wheel. Without a C compiler it is pure Python, and reads more slowly."""
+"""Builds the C kernel into the wheel. Without a C compiler it is pure Python, and reads more slowly."""
 
 import os
 import platform
@@ -12,13 +12,12 @@ from typing import Any
 
 import pyarrow
 
-FOLDER = Path("tarlake/readers/fetch")
-LIBRARY = "_copy.abi3.so"
+LIBRARY = Path("tarlake/_native.abi3.so")
 
 
 def build(root: Path, target: Path) -> None:
     """Compile the kernel into `target`. CC and CFLAGS are honoured."""
-    sources = root / FOLDER / "kernel"
+    sources = root / "native"
     compiler = shlex.split(os.environ.get("CC", "cc"))
     flags = ["-O3", "-fPIC", "-fvisibility=hidden", *shlex.split(os.environ.get("CFLAGS", ""))]
     xxhash = Path(pyarrow.get_include(), "arrow/vendored/xxhash")  # the reference header, as Arrow ships it
@@ -39,10 +38,9 @@ def build(root: Path, target: Path) -> None:
             ]
             subprocess.run([*command, "-o", file], check=True)
         link = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
+        files = [sources / f"{name}.c" for name in ("module", "copy", "permute")]
         headers = f"-I{sysconfig.get_path('include')}"
-        subprocess.run(
-            [*compiler, *flags, *link, headers, sources / "copy.c", *objects, "-o", target], check=True
-        )
+        subprocess.run([*compiler, *flags, *link, headers, *files, *objects, "-lm", "-o", target], check=True)
 
 
 def get_build_hook() -> type:
@@ -52,15 +50,15 @@ def get_build_hook() -> type:
         def initialize(self, version: str, build_data: dict[str, Any]) -> None:
             root = Path(self.root)
             self._folder = tempfile.TemporaryDirectory()
-            target = (root / FOLDER if version == "editable" else Path(self._folder.name)) / LIBRARY
+            target = root / LIBRARY if version == "editable" else Path(self._folder.name, LIBRARY.name)
             target.unlink(missing_ok=True)  # a running process may have it mapped
             try:
                 build(root, target)
             except (OSError, subprocess.CalledProcessError) as error:
-                self.app.display_warning(f"The copy kernel was not built, so reading will be slower: {error}")
+                self.app.display_warning(f"The C kernel was not built, so reading will be slower: {error}")
                 return
             if version != "editable":
-                build_data["force_include"][str(target)] = str(FOLDER / LIBRARY)
+                build_data["force_include"][str(target)] = str(LIBRARY)
                 build_data["pure_python"] = False
                 system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
                 build_data["tag"] = f"cp311-abi3-{system}"

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tarlake import native
 from tarlake.errors import InputError
 from tarlake.readers import dataset
-from tarlake.readers.fetch import copying
 
 _MOST_FIELDS = 16
 _LEAST_SHARE = 0.1  # of its seconds that a pass takes, in several epochs if one is too short to time
@@ -83,7 +83,7 @@ def _pass(trial: Trial, names: Sequence[str] | None, seconds: float, batches: in
         "url": data.url,
         "version": data.version,
         "fields": list(data.schema),
-        "copied_by": copying.description(),
+        "copied_by": native.description(),
         "batches": len(counts),
         "examples": sum(counts),
         "seconds": elapsed,

@@ -11,8 +11,9 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tarlake.readers.fetch import copying
+from tarlake import native
 from tarlake.readers.fetch.copying import ALTERED, CUT, DONE, Opened, copy_in_python
+from tarlake.readers.order.order import permute, permute_in_python
 from tests.conftest import skip_outside_ci
 
 PIECE = 65_536
@@ -29,9 +30,9 @@ WILD = st.sampled_from([-(2**63), -1, 0, 1, PIECE, 2**31, 2**60, 2**60 + 1, 2**6
 
 @pytest.fixture(scope="module")
 def kernel():
-    if copying.kernel is None:
+    if native.kernel is None:
         skip_outside_ci("the kernel is not built")
-    return copying.kernel
+    return native.kernel
 
 
 def copies_of(bounds, size, offset=0):
@@ -101,10 +102,23 @@ def test_arguments_that_make_no_sense_are_an_exception(kernel, begin, end, file)
         kernel.copy(copies, begin, end, [file], checksums, np.zeros(total, np.uint8), 0)
 
 
+@given(
+    st.lists(st.tuples(st.integers(1, 40) | st.integers(1, 2**50), st.integers(0, 2**64 - 1)), max_size=20)
+)
+def test_the_kernel_permutes_as_its_oracle_does(kernel, pairs):
+    sizes = np.array([size for size, _ in pairs], np.int64)
+    seeds = np.array([seed for _, seed in pairs], np.uint64)
+    values = np.array([seed % size for size, seed in pairs], np.int64)
+    assert permute(values, sizes, seeds).tolist() == permute_in_python(values, sizes, seeds).tolist()
+    with pytest.raises(ValueError, match="a size that is larger"):
+        kernel.permute(np.append(values, 5), np.append(sizes, 5), np.append(seeds, np.uint64(0)))
+
+
 BUS_ERRORS = """
 import faulthandler, mmap, os, sys
 import numpy as np
-from tarlake.readers.fetch.copying import CUT, kernel
+from tarlake.native import kernel
+from tarlake.readers.fetch.copying import CUT
 with open(sys.argv[1], "r+b") as file:
     ours, theirs = kernel.map(file), mmap.mmap(file.fileno(), 0)
     file.truncate(0)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tarlake
-from tarlake import DamageError
+from tarlake import DamageError, native
 from tarlake.readers.fetch import copying, files
 from tests.support import stored
 from tests.support.reading import numbers_in, take, write_numbers
@@ -22,7 +22,7 @@ RECORD = 512 + -(-(128 + 4 * WIDTH) // 512) * 512
 @pytest.fixture(autouse=True, params=["kernel", "python"])
 def _either_copy_on_two_cores(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr(copying, "kernel", None)
+        monkeypatch.setattr(native, "kernel", None)
     monkeypatch.setattr(files, "_SHARED_BYTES", 1 << 20)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
 
@@ -31,7 +31,7 @@ def _either_copy_on_two_cores(request, monkeypatch):
 def readers(monkeypatch):
     """The names of the threads that have copied. Each waits for the other at its first copy."""
     names, meeting = set(), threading.Barrier(2)
-    home, name = (copying.kernel, "copy") if copying.kernel else (copying, "copy_in_python")
+    home, name = (native.kernel, "copy") if native.kernel else (copying, "copy_in_python")
     copy = getattr(home, name)
 
     def meet_and_copy(*arguments):
@@ -183,7 +183,7 @@ def test_under_a_limit_on_address_space_no_shard_is_mapped(tmp_path, monkeypatch
             return str(tmp_path) in maps.read()
 
     monkeypatch.setattr("tarlake.readers.streams.prefetch._MOST_THREADS", 0)
-    assert is_mapped() == bool(copying.kernel)
+    assert is_mapped() == bool(native.kernel)
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (1 << 45, limits[1]))
     try:

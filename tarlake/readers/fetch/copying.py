@@ -1,6 +1,5 @@
 """The one copy from files into a batch. A C kernel makes it, or this loop where no compiler built one."""
 
-import importlib
 import os
 from typing import Any, NamedTuple
 
@@ -76,17 +75,3 @@ def _read(content: int | bytes, offset: int, size: int) -> bytes:
     while len(data) < size and (more := os.pread(content, size - len(data), offset + len(data))):
         data += more
     return data
-
-
-kernel: Any
-try:
-    kernel = importlib.import_module("tarlake.readers.fetch._copy")
-except ModuleNotFoundError:
-    kernel = None
-
-
-def description() -> str:
-    """Which of the two runs."""
-    return (
-        f"the C kernel ({kernel.VECTORS})" if kernel else "the Python loop, as no C compiler built the kernel"
-    )

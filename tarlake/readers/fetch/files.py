@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tarlake import native
 from tarlake.errors import MissingFileError, StorageError
 from tarlake.hashing import Words
 from tarlake.readers.fetch import copying
@@ -40,7 +41,7 @@ class Files:
         self._open: list[Opened | None] = []
         self._maps = False
         self._passing: int | None = None  # one that is over the budget, and is closed before the next opens
-        self._copy = copying.kernel.copy if copying.kernel else copying.copy_in_python
+        self._copy = native.kernel.copy if native.kernel else copying.copy_in_python
         self._salt = secrets.randbits(64)
         self._second_thread = Share("read", 1, lambda: None)
         self._disk_blocks = _disk_blocks()
@@ -61,7 +62,7 @@ class Files:
         self._ranges = ranges
         self._open = kept
         # Under a limit on address space, mapped shards would leave the program none.
-        self._maps = maps and bool(copying.kernel) and resource.getrlimit(resource.RLIMIT_AS)[0] < 0
+        self._maps = maps and bool(native.kernel) and resource.getrlimit(resource.RLIMIT_AS)[0] < 0
 
     def close(self) -> None:
         self._second_thread.close()
@@ -72,6 +73,10 @@ class Files:
         """Make these of the `copies`, which are `Copies` as one array. The first that fails is raised."""
         if not self._maps:
             self._announce(copies, begin, end)
+        else:  # steps are small and many, and nearly all need nothing more
+            begin = self._copy(copies, begin, end, self._open, checksums, out, self._salt)[1]
+        if begin == end:
+            return
         if len(out) >= _SHARED_BYTES and end - begin > 1 and _has_cores():
             middle = (begin + end) // 2
             copy = partial(self._copy, copies, middle, end, self._open, checksums, out, self._salt)
@@ -114,7 +119,7 @@ class Files:
         file = self._open[number] = self._supply.open(self._ranges[number])
         if not isinstance(file.content, int):
             return
-        if maps and len(_mappings) < _MOST_MAPPINGS and (mapping := copying.kernel.map(file.content)):
+        if maps and len(_mappings) < _MOST_MAPPINGS and (mapping := native.kernel.map(file.content)):
             self._open[number] = Opened(mapping, file.shift)
             _mappings.add(mapping)
             os.close(file.content)

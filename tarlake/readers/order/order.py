@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tarlake import native
 from tarlake.hashing import Words, hash_words, scramble
 from tarlake.runs import Ints
 
@@ -92,6 +93,14 @@ def example_seeds(seeds: Words, indices: Ints) -> Words:
 
 
 def permute(values: Ints, sizes: Ints, seeds: Words) -> Ints:
+    if native.kernel is None:
+        return permute_in_python(values, sizes, seeds)
+    images = values.astype(np.int64)
+    native.kernel.permute(images, np.ascontiguousarray(sizes, np.int64), np.ascontiguousarray(seeds))
+    return images
+
+
+def permute_in_python(values: Ints, sizes: Ints, seeds: Words) -> Ints:
     """Each value's image under the permutation of `range(size)` that its seed picks.
 
     A Feistel network permutes a square that holds the range, again and again until the value is back inside.

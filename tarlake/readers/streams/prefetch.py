@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator
 from contextlib import closing
+from operator import itemgetter
 from typing import Any
 
 from tarlake.readers.views.view import View
@@ -29,7 +30,7 @@ def ahead_of_the_loop(
     """From each step's read and its bytes, to the reads alone."""
     if not in_thread or sum(one.name == "tarlake-prefetch" for one in threading.enumerate()) >= _MOST_THREADS:
         with closing(reads):
-            yield from (read for read, _ in reads)
+            yield from map(itemgetter(0), reads)
         return
     with ahead(_bursts(reads), _BURSTS_AHEAD, watch.cancel) as coming:
         for burst in coming:

@@ -1,11 +1,9 @@
-/* Copies one step's bytes into its array and checks them. copying.py states the contract, and has the same in Python.
+/* Copies one step's bytes into its array and checks them. readers/fetch/copying.py states the contract, in Python.
  *
  * Bytes are hashed only in memory of our own, after they were copied there. So a file that changes meanwhile cannot
  * get a byte past the check.
  */
-#define PY_SSIZE_T_CLEAN
-#define Py_LIMITED_API 0x030b0000
-#include <Python.h>
+#include "native.h"
 
 #include <errno.h>
 #include <setjmp.h>
@@ -15,8 +13,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
-
-#include "hash.h"
 
 enum { DONE, NOT_OPEN, CUT, ALTERED, MISPLACED, FAILED };
 
@@ -45,8 +41,6 @@ typedef struct {
     uint64_t salt;
     uint8_t *scratch; /* of a piece's size */
 } Work;
-
-static Hash *hash = hash_portable;
 
 static int64_t least(int64_t one, int64_t other) {
     return one < other ? one : other;
@@ -261,7 +255,7 @@ static int take_up(Read *read, const int64_t *copy, Py_ssize_t stride, PyObject 
     return !read->memory.bytes && PyErr_Occurred() ? FAILED : DONE;
 }
 
-static PyObject *copy(PyObject *module, PyObject *arguments) {
+PyObject *copy(PyObject *module, PyObject *arguments) {
     (void)module;
     Py_buffer copies, sums, out;
     Py_ssize_t begin, end;
@@ -316,7 +310,7 @@ static void unmap(PyObject *capsule) {
     free(mapping);
 }
 
-static PyObject *map(PyObject *module, PyObject *number) {
+PyObject *map(PyObject *module, PyObject *number) {
     (void)module;
     struct stat about;
     int descriptor = PyObject_AsFileDescriptor(number);
@@ -332,30 +326,4 @@ static PyObject *map(PyObject *module, PyObject *number) {
     }
     free(mapping);
     Py_RETURN_NONE;
-}
-
-static PyMethodDef functions[] = {
-    {"copy", copy, METH_VARARGS, "As `copying.copy_in_python`."},
-    {"map", map, METH_O, "A file's content for `copy`, which needs no descriptor. None if it cannot be mapped."},
-    {0},
-};
-
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_copy", .m_methods = functions};
-
-PyMODINIT_FUNC PyInit__copy(void) {
-    const char *vectors = "portable";
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f")) {
-        hash = hash_avx512f;
-        vectors = "AVX-512";
-    } else if (__builtin_cpu_supports("avx2")) {
-        hash = hash_avx2;
-        vectors = "AVX2";
-    }
-#endif
-    PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddStringConstant(module, "VECTORS", vectors)) {
-        Py_CLEAR(module);
-    }
-    return module;
 }

@@ -1,0 +1,31 @@
+/* The module `tarlake._native`. */
+#include "native.h"
+
+Hash *hash = hash_portable;
+
+static PyMethodDef functions[] = {
+    {"copy", copy, METH_VARARGS, "As `copying.copy_in_python`."},
+    {"map", map, METH_O, "A file's content for `copy`, which needs no descriptor. None if it cannot be mapped."},
+    {"permute", permute, METH_VARARGS, "As `order.permute_in_python`, in place."},
+    {0},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    const char *vectors = "portable";
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f")) {
+        hash = hash_avx512f;
+        vectors = "AVX-512";
+    } else if (__builtin_cpu_supports("avx2")) {
+        hash = hash_avx2;
+        vectors = "AVX2";
+    }
+#endif
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "VECTORS", vectors)) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

@@ -1,0 +1,12 @@
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030b0000
+#include <Python.h>
+
+#include "hash.h"
+
+/* The fastest that this processor runs. */
+extern Hash *hash;
+
+PyObject *copy(PyObject *module, PyObject *arguments);
+PyObject *map(PyObject *module, PyObject *descriptor);
+PyObject *permute(PyObject *module, PyObject *arguments);
