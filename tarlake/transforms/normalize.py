@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from tarlake.errors import InputError, listing
 from tarlake.labels import relabelled
 from tarlake.manifests.quantiles import MOST_DIMENSIONS
 from tarlake.manifests.schema import LENGTH, format_shape
+from tarlake.shards.checksums import checksum
 from tarlake.tensors import like
 from tarlake.transforms.actions import check_not_encoded, names_of
 from tarlake.transforms.context import Context
@@ -91,6 +93,13 @@ class Normalize(Transform):
                 raise self._stale(name, " If the change is only noise, pass stats=data.stats.")
             bound._scales[name] = _Scale(*map(np.concatenate, zip(*parts)))
         return bound
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the numbers that a bound transform scales by."""
+        return (
+            f"{checksum(b''.join(part.tobytes() for scale in self._scales.values() for part in scale)):016x}"
+        )
 
     def narrowed(self, given: Mapping[str, Any]) -> Self | None:
         narrowed = copy.copy(self)

@@ -114,6 +114,31 @@ def test_a_state_resumes_to_the_same_batches_after_compact_annotate_tag_and_copy
         stream(url).load_state_dict(state)
 
 
+def test_a_state_is_refused_where_a_compaction_changed_what_normalize_scales_by(tmp_path):
+    with tarlake.Writer(tmp_path, stats=["x"]) as writer:
+        for number in range(12):
+            writer.write(key(number), {"x.npy": np.full(2, float(number))})
+    tarlake.delete(tmp_path, keys=key(11))
+    before = tarlake.open(tmp_path)
+
+    def stream(**options):
+        normalize = tarlake.transforms.Normalize(["x"], "minmax", **options)
+        return tarlake.open(tmp_path).stream(2, format="numpy").map(normalize)
+
+    first = stream()
+    next(iter(first))
+    state = first.state_dict()
+    expected = list(first)
+    tarlake.compact(tmp_path)
+    with pytest.raises(tarlake.InputError, match="other statistics"):
+        stream().load_state_dict(state)
+    resumed = stream(stats=before.stats)
+    resumed.load_state_dict(state)
+    np.testing.assert_equal(list(resumed), expected)
+    del state["scales"]
+    stream().load_state_dict(state)
+
+
 def test_no_delete_or_compaction_moves_a_row_to_another_part_of_a_split(tmp_path):
     with tarlake.Writer(tmp_path, timed=["x"], shard_size="8KB") as writer:
         for number in range(40):

@@ -20,6 +20,7 @@ from tarlake.shards.checksums import checksum
 from tarlake.tensors import to_arrays, to_tensors
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Layout, Origin
+from tarlake.transforms.normalize import Normalize
 from tarlake.transforms.transform import Transform, as_arrays, run, without_loss
 
 Sample: TypeAlias = Callable[
@@ -154,6 +155,11 @@ class Pipeline:
             if batch.valid is not None and isinstance(batch.values, Mapping):
                 batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
         return batch
+
+    def scales(self) -> str:
+        """A hash of what each `Normalize` scales by."""
+        transforms = (stage.transform for stage in self.stages if isinstance(stage, Vectorised))
+        return " ".join(one.digest for one in transforms if isinstance(one, Normalize))
 
     def rename(self, batch: Batch) -> None:
         if self.renames:

@@ -74,11 +74,17 @@ class Examples(Epochs):
         return Origin(self.view.schema, stats, assets, str(store))
 
     def settings(self) -> dict[str, Any]:
-        data = {"version": self.view.snapshot.manifest.version, "fingerprint": self.view.fingerprint}
+        data: dict[str, Any] = {
+            "version": self.view.snapshot.manifest.version,
+            "fingerprint": self.view.fingerprint,
+        }
+        if digests := self.pipeline.scales():
+            data["scales"] = digests
         return data | {"seed": self.seed, "shuffle": self.shuffle, "lanes": self.lanes, "block": self.block}
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         state.check_examples(settings, self.view)
+        state.check_scales(settings, self.pipeline.scales(), self.view)
         if not (changed := state.order_of(settings, self.settings(), self.view)):
             return self
         examples = replace(self, **changed)

@@ -42,6 +42,18 @@ def check_examples(state: Mapping[str, Any], view: View) -> None:
     )
 
 
+def check_scales(state: Mapping[str, Any], scales: str, view: View) -> None:
+    """Refuse a state of a version with the same examples but other statistics, as before a compaction."""
+    snapshot = view.snapshot
+    version = state["version"]
+    if scales and state.get("scales", scales) != scales and version != snapshot.manifest.version:
+        raise InputError(
+            f"The state was saved on version {version}, where Normalize had other statistics than it has on "
+            f"{snapshot}. Open that version, or pass its statistics as `stats=`. To go on with the new ones, "
+            'remove "scales" from the state.'
+        )
+
+
 def order_of(state: Mapping[str, Any], own: Mapping[str, Any], view: View) -> dict[str, Any]:
     """The state's settings of the order, which replace the stream's `own`."""
     saved = {
