@@ -6,7 +6,6 @@ from tarlake.markup import Html, tag
 from tarlake.preview.figure import Figure, Subject, first_of
 
 _PLIES = 1000
-_RESULTS = {token: result for result, token in vocabulary.OUTCOMES.items()}
 _GLYPHS = dict(zip("kqrbnp", "♚♛♜♝♞♟"))
 _AS_TEXT = "\ufe0e"  # or the pawn becomes an emoji
 
@@ -16,10 +15,13 @@ def draw(subject: Subject) -> Figure | None:
     if array is None or subject.member.name != "tokens" or array.dtype != "uint16":
         return None
     outcome, *tokens = array.head(1 + _PLIES).tolist()
-    are_moves = all(vocabulary.FIRST_MOVE <= token < vocabulary.FIRST_OUTCOME for token in tokens)
-    if outcome not in _RESULTS or not are_moves or subject.assets.tokenizer is not None:
+    own = vocabulary.of_outcome(outcome)
+    are_moves = all(token in own.moves for token in tokens)
+    if outcome not in own.results or not are_moves or subject.assets.tokenizer is not None:
         return None
-    ranks, moves, result = board_after(tokens), list(map(vocabulary.uci, tokens)), _RESULTS[outcome]
+    ranks = board_after(own.full[tokens])
+    moves = list(map(own.uci, tokens))
+    result = own.results[outcome]
     turns = [(f"{at // 2 + 1}.", " ".join(moves[at : at + 2])) for at in range(0, len(moves), 2)]
     lines = [f"{8 - at}  {' '.join(rank)}" for at, rank in enumerate(ranks)] + ["   a b c d e f g h"]
     words = [*map(" ".join, turns), result]
