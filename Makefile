@@ -47,7 +47,7 @@ $(VENV)/installed-dev: $(PROJECT) $(VENV)/installed-torch
 
 # Two peers come without their dependencies: torchvision would replace this torch, and their pins much else.
 $(VENV)/installed-bench: $(VENV)/installed-dev
-	$(INSTALL) megatron-energon
+	$(INSTALL) megatron-energon pylance
 	$(INSTALL) --no-deps litdata mosaicml-streaming
 	$(INSTALL) brotli catalogue lightning-utilities obstore python-snappy tifffile zstd
 	touch $@

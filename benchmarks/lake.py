@@ -1,4 +1,4 @@
-"""Small records in groups, and changes to a dataset beside Lance's. Lance needs `pip install pylance`.
+"""Small records in groups, and changes to a dataset beside Lance's.
 
 Bytes written are those of the files that an operation adds. tarlake calls `fsync`, and the others do not.
 """
