@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from polars.io.plugins import register_io_source
 
 from tarlake.errors import InputError, listing
+from tarlake.readers.views import dates
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.snapshot import Snapshot
 
@@ -67,6 +68,7 @@ def matching(snapshot: Snapshot, selection: Selection, condition: str | pl.Expr)
         if list(map(str, empty.select(expression).dtypes)) not in (["Boolean"], ["Null"]):
             raise InputError(f'{shown}: that is not true or false. Write a condition, such as "label < 5".')
         table = pl.concat([empty, *_read(snapshot, selection, names)])
+        dates.check_spelling(expression, table, shown)
         marked = (
             table.lazy().with_columns(__keep=expression.cast(pl.Boolean).fill_null(False)).select("__keep")
         )
