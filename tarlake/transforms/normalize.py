@@ -95,7 +95,7 @@ class Normalize(Transform):
         return bound
 
     @cached_property
-    def digest(self) -> str:
+    def _digest(self) -> str:
         """A hash of the numbers that a bound transform scales by."""
         return (
             f"{checksum(b''.join(part.tobytes() for scale in self._scales.values() for part in scale)):016x}"

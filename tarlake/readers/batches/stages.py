@@ -159,7 +159,7 @@ class Pipeline:
     def scales(self) -> str:
         """A hash of what each `Normalize` scales by."""
         transforms = (stage.transform for stage in self.stages if isinstance(stage, Vectorised))
-        return " ".join(one.digest for one in transforms if isinstance(one, Normalize))
+        return " ".join(one._digest for one in transforms if isinstance(one, Normalize))
 
     def rename(self, batch: Batch) -> None:
         if self.renames:
