@@ -7,7 +7,9 @@ ARGS ?=
 VENV := .venv
 BIN := $(VENV)/bin
 PROJECT := pyproject.toml hatch_build.py $(wildcard native/*)
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+# Compiling only the modules that are imported saves minutes, if Python may keep the result.
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint sanitize bench
 .NOTPARALLEL:

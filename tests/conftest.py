@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,11 @@ s3.isolate()
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # on a busy machine torch's threads mostly spin
 for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TARLAKE_CACHE_SIZE"):
     os.environ.pop(name, None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch, transformers and Ray
 
 
 def skip_outside_ci(reason):

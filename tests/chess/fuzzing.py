@@ -34,7 +34,8 @@ def damaged_texts(count, seed):
 
 def main():
     with suppress(IndexError):
-        _replay(np.zeros((1, 0), int), np.ones(1, int), 2, 4278, START.copy(), np.zeros(999, int))
+        game = np.zeros((1, 0), int), np.ones(1, int)
+        _replay(*game, 2, 4278, False, np.zeros(0, np.uint16), START.copy(), np.zeros(999, int))
         raise SystemExit("Bounds are not checked.")
     rng, sound = np.random.default_rng(0), 0
     for data in damaged_texts(5000, seed=0):
