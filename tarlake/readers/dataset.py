@@ -247,7 +247,7 @@ class Dataset:
             lanes: How many places of the dataset a shuffle reads at once. Best a multiple of `world_size`.
             on_error: With "skip", a damaged example is logged and gives a filler whose `__valid__` is false.
             max_skipped: How many damaged examples a rank skips before it raises after all.
-            prefetch: Whether a thread reads ahead. By default it does for remote data, and for large batches.
+            prefetch: Whether a thread reads ahead. By default it does for remote data and slow reads.
             restart: For evaluation: whether every loop gives the same batches and masks.
             format: Whether a batch has tensors or arrays.
             group: A torch process group that gives `rank` and `world_size`, for a model split over ranks.
@@ -257,7 +257,6 @@ class Dataset:
         from tarlake.readers.streams.description import Loops
         from tarlake.readers.streams.examples import Examples
         from tarlake.readers.streams.family import Family
-        from tarlake.readers.streams.prefetch import is_worth_a_thread
         from tarlake.readers.streams.ranks import Ranks
         from tarlake.readers.streams.stream import Stream
 
@@ -270,6 +269,7 @@ class Dataset:
         kind = self._view.kind
         lanes = whole_number("lanes", lanes, 1, MOST_LANES)
         batch_size = whole_number("batch_size", batch_size, 1, 2**31)
+        by_default = None if self._view.snapshot.is_local else True
         epochs = Examples(
             pipeline=Pipeline.of(reader.layout_of(self._view), format == "torch", self._view.renames),
             pace=Pace(batch_size, *ranks.find(needs_rank=False), bool(drop_last)),
@@ -282,7 +282,7 @@ class Dataset:
             view=self._view,
             block=block_examples(len(kind), kind.size, kind.least_block, lanes, bool(shuffle)),
             max_skipped=whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else -1,
-            prefetch=is_worth_a_thread(self._view, batch_size) if prefetch is None else bool(prefetch),
+            prefetch=by_default if prefetch is None else bool(prefetch),
         )
         advise(epochs.backend)
         return Stream(Family(Cursor(epochs, Place(0, 0))))

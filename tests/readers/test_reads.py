@@ -52,11 +52,22 @@ def flip(folder, *places):
             os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1]), at)
 
 
+@pytest.mark.parametrize(("seconds", "threads"), [(-1, 1), (1000, 0)])
+def test_a_thread_takes_over_once_reads_are_slow_and_no_batch_is_lost(
+    tmp_path, monkeypatch, seconds, threads
+):
+    monkeypatch.setattr("tarlake.readers.streams.prefetch._SLOW_SECONDS", seconds)
+    loop = iter(write_numbers(tmp_path / "data", 900, 4).stream(1, shuffle=False))
+    first = [next(loop) for _ in range(12)]
+    assert [one.name for one in threading.enumerate()].count("tarlake-prefetch") == threads
+    assert numbers_in([*first, *loop]) == list(range(900))
+
+
 def test_two_threads_fill_a_batch_and_the_second_ends_with_the_loop(tmp_path, readers):
     data, before = write_numbers(tmp_path / "data", 30, WIDTH), threading.active_count()
-    assert sorted(numbers_in(data.stream(8))) == list(range(30))
+    assert sorted(numbers_in(data.stream(8, prefetch=True))) == list(range(30))
     assert readers == {"tarlake-prefetch", "tarlake-read"}
-    assert len(take(data.stream(8), 1)) == 1
+    assert len(take(data.stream(8, prefetch=True), 1)) == 1
     assert threading.active_count() == before
 
 

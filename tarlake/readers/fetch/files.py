@@ -20,7 +20,7 @@ from tarlake.workers import Share
 _MOST_DESCRIPTORS = 512  # and at most half of those that the process may have
 _MOST_MAPPINGS = 16_384
 _REFETCHES = 2
-_SHARED_BYTES = 2 << 20  # for a smaller batch, waking a second thread takes as long as it saves
+_SHARED_BYTES = 8 << 20  # for a smaller batch, waking a second thread takes as long as it saves
 _ANNOUNCED_BYTES = 512 << 10  # the operating system may cut a longer hint short
 _FAULTS = {CUT: "lies past the end of the file", MISPLACED: "has an impossible place in the index"}
 

@@ -39,7 +39,7 @@ class Epochs(ABC):
     shuffle: bool
     lanes: int
     loops: Loops
-    prefetch: bool
+    prefetch: bool | None
 
     @abstractmethod
     def ranked(self, needs_rank: bool) -> Self: ...

@@ -190,7 +190,7 @@ def mix(
     seed = whole_number("seed", seed, 0, 2**64 - 1)
     merger = Merger.of({at: (source.pipeline.layout, source.sample()) for at, source in used.items()})
     loops = Loops.of_all("mix", [source.loops for source in used.values()])
-    prefetch = any(source.prefetch for source in sources)
+    prefetch = max((source.prefetch for source in sources), key=[False, None, True].index)
     pipeline = Pipeline(merger.layout, formats.pop())
     epochs = Mixing(
         pipeline, pace, length, seed, True, sources[0].lanes, loops, prefetch, sources, shares, merger
