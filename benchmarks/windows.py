@@ -72,7 +72,8 @@ def _write_litdata(tokens: np.ndarray, folder: Path) -> None:
 def _litdata(folder: Path) -> int:
     from litdata.streaming import StreamingDataset, TokensLoader
 
-    windows = iter(StreamingDataset(str(folder), item_loader=TokensLoader(block_size=_WINDOW), shuffle=True))
+    data = StreamingDataset(str(folder), item_loader=TokensLoader(block_size=_WINDOW), shuffle=True)
+    windows = (row for row in data)  # each `iter` of litdata's own iterator would start it again
     count = 0
     while rows := list(islice(windows, BATCH)):
         batch = np.stack(rows)
