@@ -17,6 +17,10 @@ class DamageError(TarlakeError):
     """A stored file is missing, cut or altered."""
 
 
+class UndecodableError(DamageError, InputError):
+    """A picture, a sound or a video does not decode. It may have been cut before it was stored."""
+
+
 class StorageError(TarlakeError):
     """The disk or the object store failed, or refused a request."""
 

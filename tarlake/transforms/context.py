@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, TarlakeError, UndecodableError
 from tarlake.hashing import Words
 from tarlake.manifests.schema import LENGTH
 from tarlake.tensors import copy_to_array
@@ -70,12 +70,13 @@ class Context:
 
     def reject(self, row: int, message: str) -> None:
         """Raise `InputError` for a bad example. With `on_error="skip"`, log it and make it a filler."""
-        limit = int(np.broadcast_to(self._max_skipped, self.size)[row])
-        if limit < 0:
-            raise InputError(message)
-        if self.valid[row]:
-            self.skips.append(Skip(f"{self.name(row)}. {message}", limit))
-            self.invalidate(row)
+        self._pass_over(row, InputError(message), f"{self.name(row)}. {message}")
+
+    def damaged(self, row: int, field: str, reason: str) -> None:
+        """As `reject`, for a file that does not decode. The error is a `DamageError` that names the key."""
+        message = f"{self.name(row)}. Its field {field!r} does not decode: {reason.rstrip('.')}."
+        remedy = "Remove that record with `tarlake delete`, or pass on_error='skip'."
+        self._pass_over(row, UndecodableError(f"Cannot read {message} {remedy}"), message)
 
     def present(self, name: str) -> Flags:
         """For each row, whether it has this field: false where it is absent, empty or made up by a mix."""
@@ -89,6 +90,14 @@ class Context:
     def name(self, row: int) -> str:
         """The example in this row, for a message."""
         return example_name(self._batch, self.size, row)
+
+    def _pass_over(self, row: int, error: TarlakeError, message: str) -> None:
+        limit = int(np.broadcast_to(self._max_skipped, self.size)[row])
+        if limit < 0:
+            raise error
+        if self.valid[row]:
+            self.skips.append(Skip(message, limit))
+            self.invalidate(row)
 
 
 def example_name(batch: Mapping[str, Any], size: int, row: int) -> str:

@@ -142,9 +142,7 @@ class DecodeImage(Transform):
                 operations.exif_transpose(picture, in_place=True)
         except Exception as error:  # each of Pillow's readers has its own
             reason = "it is not a picture" if isinstance(error, image.UnidentifiedImageError) else error
-            context.reject(
-                row, f"{subject}: {reason}. Leave that record out with `where`, or pass on_error='skip'."
-            )
+            context.damaged(row, name, str(reason))
             return None
         # Pillow would clip deep values to 255.
         if picture.mode[0] in "IF" and (self.mode, picture.mode[:4]) != ("I;16", "I;16"):

@@ -80,7 +80,7 @@ def test_sixteen_bits_are_never_clipped(tmp_path):
 
 @pytest.mark.parametrize("file", [b"", b"%!PS-Adobe-3.0 EPSF-3.0\n", picture()[:80]])
 def test_a_bad_picture_is_named(tmp_path, file):
-    with pytest.raises(tarlake.InputError, match="the field 'png' of 'k1'"):
+    with pytest.raises(tarlake.DamageError, match=r"record 'k1'.*field 'png'"):
         first(dataset(tmp_path, [{"png": picture()}, {"png": file}]).stream().map(T.DecodeImage()))
 
 
