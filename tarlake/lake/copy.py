@@ -218,6 +218,7 @@ def _commit(rewriting: Rewriting, transaction: Transaction, shards: list[Shard])
     change.shards = shards
     change.schema = rewriting.schema
     change.requires = {"grouped"} if any(shard.grouped for shard in shards) else set()
+    change.rates = source.rates
     for name, file in source.assets.items():
         transaction.add_asset(name, versions.read_checked(snapshot.store, file))
     if last := source.last_sequence:

@@ -51,6 +51,7 @@ class Change:
     last_sequence: Sequence | None = None
     receipts: tuple[Receipt, ...] = ()
     requires: set[str] = field(default_factory=set)  # the features that a reader of its shards must know
+    rates: dict[str, float] = field(default_factory=dict)  # rows a second, by field
 
 
 def current(store: Store, mode: Mode, taken: int = 0) -> Manifest | None:
@@ -109,6 +110,7 @@ def apply(change: Change, latest: Manifest | None) -> Manifest:
         change.receipts,
         tuple(sorted(change.requires)),
         tags=latest.tags if latest else {},
+        rates={name: float(rate) for name, rate in change.rates.items() if name in change.schema},
     )
     if latest is None or change.mode != "append":
         return alone
@@ -141,7 +143,18 @@ def _appended(change: Change, alone: Manifest, latest: Manifest) -> Manifest:
         receipts=None if latest.receipts is None else latest.receipts + change.receipts,
         requires=latest.requires + alone.requires,
         lineage=latest.lineage + as_written(shards) if latest.lineage else (),
+        rates=_shared_rates(latest, alone),
     )
+
+
+def _shared_rates(*parts: Manifest) -> dict[str, float]:
+    """Those that each part states, if it has the field."""
+    stated = {name: rate for part in parts for name, rate in part.rates.items()}
+    return {
+        name: rate
+        for name, rate in stated.items()
+        if all(part.rates.get(name) == rate for part in parts if name in part.fields)
+    }
 
 
 def check_continuation(latest: Manifest, sequence: Sequence) -> None:

@@ -13,6 +13,7 @@ FEATURES = frozenset({"annotations", "deletions", "grouped", "lineage", "segment
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 Operation: TypeAlias = Literal["delete", "annotate", "compact", "tag"]
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0)]
+Rate: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -145,6 +146,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     released: tuple[str, ...] = ()  # adopted shards that a compaction replaced, as they have deleted records
     tags: dict[str, Tag] = {}
     segments: tuple[Segment, ...] = ()
+    rates: dict[str, Rate] = {}  # rows a second, of the timed fields whose records are known to share one
 
     @property
     def format_version(self) -> int:
