@@ -38,7 +38,7 @@ def build(root: Path, target: Path) -> None:
             ]
             subprocess.run([*command, "-o", file], check=True)
         link = ["-bundle", "-undefined", "dynamic_lookup"] if sys.platform == "darwin" else ["-shared"]
-        files = [sources / f"{name}.c" for name in ("module", "copy", "permute")]
+        files = [file for file in sorted(sources.glob("*.c")) if file.name != "hash.c"]
         headers = f"-I{sysconfig.get_path('include')}"
         subprocess.run([*compiler, *flags, *link, headers, *files, *objects, "-lm", "-o", target], check=True)
 

@@ -7,6 +7,8 @@ static PyMethodDef functions[] = {
     {"copy", copy, METH_VARARGS, "As `copying.copy_in_python`."},
     {"map", map, METH_O, "A file's content for `copy`, which needs no descriptor. None if it cannot be mapped."},
     {"permute", permute, METH_VARARGS, "As `order.permute_in_python`, in place."},
+    {"best_fit", best_fit, METH_VARARGS, "As `packing.best_fit_in_python`, in place."},
+    {"number_rows", number_rows, METH_VARARGS, "As `numbering.number_rows_in_python`."},
     {0},
 };
 

@@ -10,3 +10,5 @@ extern Hash *hash;
 PyObject *copy(PyObject *module, PyObject *arguments);
 PyObject *map(PyObject *module, PyObject *descriptor);
 PyObject *permute(PyObject *module, PyObject *arguments);
+PyObject *best_fit(PyObject *module, PyObject *arguments);
+PyObject *number_rows(PyObject *module, PyObject *arguments);

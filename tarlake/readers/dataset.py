@@ -57,7 +57,7 @@ def open(
 
 
 class Dataset:
-    """A sequence of examples: records, windows or sequences. Each method that narrows it gives a new one.
+    """Examples: records, windows, sequences or packs. Each method that narrows it gives a new one.
 
     `data[i]` and `data[key]` are dicts of NumPy arrays and Python values, with the record's `__key__`.
     """
@@ -217,6 +217,20 @@ class Dataset:
                 true in `<field>_is_pad`.
         """
         return Dataset(self._view.then(View.windows, n, stride, step, pad))
+
+    def pack(self, n: int, strategy: Literal["fit", "cut"] = "fit", field: str | None = None) -> "Dataset":
+        """Examples of `n` rows, filled with records. Every row comes once. A sequence counts as one record.
+
+        A pack has the timed fields alone, padded with zeros. `segment_ids` numbers its pieces from 1, with 0
+        for padding. `position_ids` starts at 0 in each piece, and `__keys__` has each piece's key.
+
+        Args:
+            n: The rows of a pack. For `T.NextToken`, one more than the model's context.
+            strategy: "fit" packs by best fit, and splits only a record that is longer than `n`. "cut" joins
+                the records in order, and cuts every `n` rows.
+            field: A timed field, such as "tokens". Records that lack it are left out.
+        """
+        return Dataset(self._view.then(View.pack, n, strategy, field))
 
     def stream(
         self,

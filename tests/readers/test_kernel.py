@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from tarlake import native
 from tarlake.readers.fetch.copying import ALTERED, CUT, DONE, Opened, copy_in_python
+from tarlake.readers.fetch.numbering import number_rows_in_python
 from tarlake.readers.order.order import permute, permute_in_python
+from tarlake.readers.views.packing import best_fit, best_fit_in_python
 from tests.conftest import skip_outside_ci
 
 PIECE = 65_536
@@ -138,3 +140,27 @@ def test_a_bus_error_ends_a_copy_and_any_other_still_ends_the_process(kernel, tm
     )
     assert (ended.stdout.split(), ended.returncode) == (["True", "True"], -signal.SIGBUS)
     assert "Bus error" in ended.stderr
+
+
+@given(st.data(), st.integers(1, 40))
+def test_the_kernel_packs_as_the_oracle_does(kernel, data, room):
+    pairs = data.draw(st.lists(st.tuples(st.integers(0, 2), st.integers(1, room)), max_size=200))
+    groups, sizes = np.array(sorted(pairs, key=lambda pair: pair[0]), np.int64).reshape(-1, 2).T
+    assert best_fit(sizes, groups, room).tolist() == best_fit_in_python(sizes, groups, room).tolist()
+    for size in (0, room + 1):
+        with pytest.raises(ValueError, match="must fit"):
+            best_fit(np.array([size]), np.array([0]), room)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 20)] * 4), max_size=10), st.integers(0, 5))
+def test_the_kernel_numbers_rows_as_the_oracle_does(kernel, runs, spare):
+    runs = np.array(runs, np.int64).reshape(-1, 4)
+    runs[:, 0] = np.cumsum(runs[:, 0] + runs[:, 1]) - runs[:, 1]
+    size = runs[-1:, :2].sum() + spare
+    found, expected = ([np.full(size, -1, np.int32), np.full(size, -1)] for _ in range(2))
+    kernel.number_rows(runs, *found)
+    number_rows_in_python(runs, *expected)
+    np.testing.assert_array_equal(found, expected)
+    for place, rows in ((-1, 1), (size, 1), (0, -1), (2**63 - 1, 2**63 - 1)):
+        with pytest.raises(ValueError, match="inside both"):
+            kernel.number_rows(np.array([[place, rows, 1, 0]]), *found)

@@ -122,7 +122,7 @@ def _place_array(chunk: Chunk, field: Field, reads: Reads, lengths: Ints) -> Pla
 
 def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:
     free_rows = _FREE_BYTES // max(row_bytes(field), 1) if codec.is_raw else 0
-    excerpts, width, arrange = chunk.view.kind.wanted(name, chunk.located, free_rows)
+    excerpts, width, arrange, has_gaps = chunk.view.kind.wanted(name, chunk.located, free_rows)
     reads = row_reads(chunk.located.table, name, field, excerpts)
     row_shape: Any = (field.shape or ())[1:]
     lengths = chunk.rows_left(name)
@@ -140,6 +140,7 @@ def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placeme
         placement = _place_array(
             chunk, msgspec.structs.replace(field, shape=(width, *row_shape)), reads, lengths
         )
+        placement = placement._replace(has_gaps=placement.has_gaps or has_gaps)
     else:
         placement = _place_encoded(chunk, reads, codec, build)
     if arrange is None:

@@ -15,6 +15,7 @@ from tarlake.readers.fetch.columns import Chunk, Placement, Undecodable
 from tarlake.readers.fetch.copying import Copies
 from tarlake.readers.fetch.covering import Extents, Segments
 from tarlake.readers.fetch.files import Files, Unreadable
+from tarlake.readers.fetch.numbering import Numbering
 from tarlake.readers.fetch.supply import Range, Supply
 from tarlake.readers.views.table import Table
 from tarlake.runs import Ints, boundaries
@@ -38,7 +39,8 @@ class Plan:
 
     def __init__(self, chunk: Chunk, supply: Supply, segments: Segments) -> None:
         view = chunk.view
-        table, _, slots, _, _ = chunk.located
+        table = chunk.located.table
+        slots = chunk.located.slots
         placements = {name: chunk.place(name) for name in view.fields}
         self._snapshot = view.snapshot
         self._bounds = chunk.bounds.tolist()
@@ -46,7 +48,8 @@ class Plan:
         self._arrays = {
             name: array for field in view.fields for name, array in chunk.companions(field).items()
         }
-        self._absent = {name: ~chunk.present(name) for name, field in view.fields.items() if field.optional}
+        self._absent = {name: ~chunk.present(name) for name, field in view.schema.items() if field.optional}
+        self._numbering = Numbering(chunk) if view.kind.packed_rows else None
         self._texts = {}
         for name, column in view.metadata.items():
             if column.is_text:
@@ -92,6 +95,8 @@ class Plan:
             values[name] = array[own].copy()
         for name, texts in self._texts.items():
             values[name] = texts[own]
+        if self._numbering is not None:
+            values |= self._numbering.of(step, buffers)
         values["__key__"] = Texts(self._keys[own])
         batch = Batch(values)
         for name, lacks in self._absent.items():

@@ -18,6 +18,7 @@ from tarlake.readers.fetch.covering import Segments
 from tarlake.readers.fetch.files import Files
 from tarlake.readers.fetch.plan import Plan
 from tarlake.readers.fetch.supply import Ranges, Shards, Supply
+from tarlake.readers.views.kind import PACK_IDS
 from tarlake.readers.views.table import Table
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries, ints
@@ -58,6 +59,8 @@ def layout_of(view: View) -> Layout:
         forms[name] = form
         if rows := view.kind.padded_rows(name):
             forms[name + IS_PAD] = Form(np.dtype(bool), (len(rows),))
+    if view.kind.packed_rows:
+        forms |= {name: Form(dtype, (view.kind.packed_rows,)) for name, dtype in PACK_IDS.items()}
     for name, column in view.metadata.items():
         forms[name] = Form(padded=column.nullable, optional=column.nullable)
         if not column.is_text:

@@ -167,6 +167,7 @@ class Blocks:
         self._pool.close()
 
     def _bytes_of(self, chunk: Chunk, segments: Segments) -> tuple[Ints, Ints]:
+        segments = chunk.view.kind.neighbourhoods(segments)
         new = [segment for segment in segments if segment not in self._segments]
         edges = self._snapshot.first_bytes
         for segment, (shard, start, stop) in zip(

@@ -1,7 +1,7 @@
 """A kind of example, such as a record or a window: how many there are, and which rows each one has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,8 @@ from tarlake.readers.views.table import Table
 from tarlake.runs import Ints, unroll
 from tarlake.storage.store import Store
 
+PACK_IDS: dict[str, np.dtype[Any]] = {"segment_ids": np.dtype(np.int32), "position_ids": np.dtype(np.int64)}
+
 _EVERY_ROW = range(2**62)
 
 
@@ -25,6 +27,7 @@ class Located(NamedTuple):
     slots: Ints
     starts: Ints  # each example's own row, which is its first unless it has offsets
     ends: Ints  # the row that it cannot reach: the end of its record, or of its sequence
+    contents: "Contents | None" = None  # of packs, whose `starts` and `ends` are no rows of the dataset
 
 
 class Excerpts(NamedTuple):
@@ -55,6 +58,14 @@ class Excerpts(NamedTuple):
         return cls(example, begin - starts, slots, begin - low, np.minimum(high, stops) - begin)
 
 
+class Contents(NamedTuple):
+    """The excerpts of some packs, each with the number of its piece and its first row's position there."""
+
+    excerpts: Excerpts
+    segment: Ints
+    position: Ints
+
+
 class Wanted(NamedTuple):
     """The rows of a timed field to read into `[examples, width]`. A width of None is the longest's."""
 
@@ -62,6 +73,7 @@ class Wanted(NamedTuple):
     width: int | None
     # From those of a slice of the examples, to their column of a batch.
     arrange: Callable[[NDArray[Any], slice], NDArray[Any]] | None = None
+    has_gaps: bool = False  # rows that no excerpt fills, although the width is fixed
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +112,18 @@ class Kind(ABC):
 
     def partition(self, index: int, count: int) -> "Kind":
         return self.within(self.scope.partition(index, count))
+
+    def check(self, names: Mapping[str, str]) -> None:  # noqa: B027
+        """Raises `InputError` if examples cannot have one of these stored names, given with their labels."""
+
+    def neighbourhoods(self, runs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Runs of examples that cover these, and whose bytes are best fetched together."""
+        return runs
+
+    @property
+    def packed_rows(self) -> int:
+        """The rows of an example that holds many records, and else 0."""
+        return 0
 
     @property
     def size(self) -> int:

@@ -33,10 +33,11 @@ class Records(Kind):
 
     def locate(self, table: Table, store: Store, indices: Ints) -> Located:
         slots = table.of_records(store, self.scope.selection.at(indices))
-        return Located(table, store, slots, *map(self.scope.clipped, table.rows(slots)))
+        starts, ends = map(self.scope.clipped, table.rows(slots))
+        return Located(table, store, slots, starts, ends)
 
     def wanted(self, name: str, located: Located, free_rows: int) -> Wanted:
-        table, _, slots, starts, ends = located
+        table, _, slots, starts, ends, _ = located
         first = starts - table.rows(slots)[0]
         excerpts = Excerpts(np.arange(len(slots)), np.zeros_like(slots), slots, first, ends - starts)
         stored = self.scope.snapshot.manifest.fields[name].shape or (None,)

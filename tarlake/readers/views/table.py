@@ -22,7 +22,7 @@ _MOST_THREADS = 20  # they run beside those that fetch shards
 _OPEN_INDEX_BYTES = 20_000  # about what Arrow keeps of a footer
 
 
-class _Growing:
+class Growing:
     """An array that is only appended to, so that earlier views of it stay true."""
 
     def __init__(self, dtype: Any, start: int = 0) -> None:
@@ -53,25 +53,25 @@ class Table:
         self, snapshot: Snapshot, fields: Mapping[str, Field] = {}, metadata: Mapping[str, Column] = {}
     ) -> None:
         self._snapshot = snapshot
-        self._plain: dict[str, _Growing] = {}
-        self._lists = {"key": _Growing(np.uint8)}
+        self._plain: dict[str, Growing] = {}
+        self._lists = {"key": Growing(np.uint8)}
         for name, field in fields.items():
-            self._plain[index.OFFSET + name] = _Growing(np.int64)
-            self._plain[index.SIZE + name] = _Growing(np.int64)
-            self._lists[index.CHECKSUMS + name] = _Growing(np.uint64)
+            self._plain[index.OFFSET + name] = Growing(np.int64)
+            self._plain[index.SIZE + name] = Growing(np.int64)
+            self._lists[index.CHECKSUMS + name] = Growing(np.uint64)
             if codecs.BY_NAME[field.codec].has_frames:
-                self._lists[index.FRAMES + name] = _Growing(np.int64)
+                self._lists[index.FRAMES + name] = Growing(np.int64)
             elif not field.timed and None in (field.shape or ()):
-                self._lists[index.SHAPE + name] = _Growing(np.int64)
+                self._lists[index.SHAPE + name] = Growing(np.int64)
         for name, column in metadata.items():
             if column.is_text:
-                self._lists[name] = _Growing(np.uint8)
+                self._lists[name] = Growing(np.uint8)
             else:
-                self._plain[name] = _Growing(column.type)
-        self._list_starts = {name: _Growing(np.int64, 1) for name in self._lists}
-        self._valid = {name: _Growing(bool) for name in metadata}
-        self._group_of = _Growing(np.int32)
-        self._row_starts = _Growing(np.int64, 1)  # rows are numbered in slot order here
+                self._plain[name] = Growing(column.type)
+        self._list_starts = {name: Growing(np.int64, 1) for name in self._lists}
+        self._valid = {name: Growing(bool) for name in metadata}
+        self._group_of = Growing(np.int32)
+        self._row_starts = Growing(np.int64, 1)  # rows are numbered in slot order here
         # For each group as loaded: its shard; then by record and by row, its first, its stop and its shift.
         self._groups = np.empty((0, 7), np.int64)
         self._sorted = self._groups.T
@@ -199,7 +199,7 @@ class Table:
         self._group_of.extend(np.full(count, group))
         self._row_starts.extend(boundaries(rows)[1:] + self._row_starts.values[-1])
         for name, valid in self._valid.items():
-            valid.extend(_validity(columns.get(name), count))
+            valid.extend(validity(columns.get(name), count))
         for name, plain in self._plain.items():
             absent = index.ABSENT if name.startswith(index.OFFSET) else 0
             plain.extend(_numbers(columns.get(name), count, absent))
@@ -217,7 +217,7 @@ def _bits(column: Any, buffer: int) -> NDArray[np.bool_]:
     return bits[column.offset : column.offset + len(column)].view(bool)
 
 
-def _validity(column: Any, count: int) -> NDArray[np.bool_]:
+def validity(column: Any, count: int) -> NDArray[np.bool_]:
     if column is None or column.null_count == count:
         return np.zeros(count, bool)
     return _bits(column, 0) if column.null_count else np.ones(count, bool)

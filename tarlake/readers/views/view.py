@@ -11,7 +11,8 @@ import msgspec
 from tarlake.errors import InputError, listing
 from tarlake.labels import relabelled
 from tarlake.manifests.schema import IS_PAD, LENGTH, Column, Field, Schema
-from tarlake.readers.views.kind import Kind
+from tarlake.readers.views.kind import PACK_IDS, Kind
+from tarlake.readers.views.packs import Packs
 from tarlake.readers.views.records import Records
 from tarlake.readers.views.scope import Scope
 from tarlake.readers.views.selection import Selection
@@ -44,6 +45,8 @@ class View:
     def _followed_by(self, view: "View", operation: Callable[..., "View"], arguments: Any) -> "View":
         view = replace(view, recipe=(*self.recipe, (operation, arguments)))
         added = [view.label(name) + suffix for name, suffix in view._companions]
+        if view.kind.packed_rows:
+            added += PACK_IDS
         shown = set(map(view.label, view.names))
         if taken := [name for name in added if name in shown]:
             raise InputError(
@@ -86,7 +89,8 @@ class View:
         for name, field in self.fields.items():
             if field.timed and field.shape is not None:
                 shape = (*self.kind.time_axis(name, field.shape[0]), *field.shape[1:])
-                fields[name] = msgspec.structs.replace(field, shape=shape)
+                optional = field.optional and not self.kind.packed_rows  # all that are packed have it
+                fields[name] = msgspec.structs.replace(field, shape=shape, optional=optional)
         return Schema(fields, self.snapshot.manifest.metadata)
 
     def label(self, name: str) -> str:
@@ -126,7 +130,9 @@ class View:
                 elif meant := extensions.get(str(name).lower()):
                     remedy = f"A field's name has no suffix: select {meant!r}."
                 raise InputError(f"There is no field or metadata {name!r} in {self.snapshot}. {remedy}")
-        return replace(self, names=tuple(dict.fromkeys(known[name] for name in names)))
+        stored = {known[name]: name for name in names}
+        self.kind.check({name: label for name, label in stored.items() if name not in self.names})
+        return replace(self, names=tuple(stored))
 
     def rename(self, new: Mapping[str, str]) -> "View":
         stored = {self.label(name): name for name in self.names}
@@ -192,6 +198,18 @@ class View:
         rows = {timed[name]: given for name, given in n.items()}
         return replace(self, kind=Windows.of(scope, rows, stride, step, pad))
 
+    def pack(self, n: int, strategy: str, field: str | None) -> "View":
+        scope = self._uncut
+        timed = {label: name for label, name in self._timed("packs").items() if name in self.names}
+        if not timed:
+            raise InputError(f"Cannot pack {listing(map(self.label, self.names))}. Select a timed field.")
+        if field is not None and field not in timed:
+            raise InputError(f"Cannot pack {field!r}. The selected timed fields are {listing(timed)}.")
+        packs = Packs.of(scope, n, strategy, None if field is None else timed[field])
+        names = tuple(name for name in self.names if name in timed.values() or name in self.metadata)
+        packs.check({name: self.label(name) for name in names})
+        return replace(self, kind=packs, names=names)
+
     def _dealt(self, split: Split) -> list[Scope]:
         if split.rows is not None:
             self._timed("stretches of rows")
@@ -206,7 +224,9 @@ class View:
     def _uncut(self) -> Scope:
         """The scope, for making examples of another kind."""
         if not self.kind.is_record and not isinstance(self.kind, Sequences):
-            raise InputError(f"This dataset is cut into {self.kind.noun}s already. Call `windows` once.")
+            raise InputError(
+                f"This dataset is cut into {self.kind.noun}s already. Call `windows` or `pack` once."
+            )
         return self.kind.scope
 
     def _timed(self, wanted: str) -> dict[str, str]:

@@ -128,7 +128,7 @@ class Windows(Kind):
         return Located(table, store, table.of_rows(store, starts), starts, self.scope.spans.stop_row[span])
 
     def wanted(self, name: str, located: Located, free_rows: int) -> Wanted:
-        table, store, _, starts, _ = located
+        table, store, _, starts, _, _ = located
         if name not in self.rows:
             return Wanted(Excerpts.of_runs(table, store, starts, starts + 1), 1, lambda rows, own: rows[:, 0])
         offsets = _as_array(self.rows[name])
