@@ -12,3 +12,4 @@ PyObject *map(PyObject *module, PyObject *descriptor);
 PyObject *permute(PyObject *module, PyObject *arguments);
 PyObject *best_fit(PyObject *module, PyObject *arguments);
 PyObject *number_rows(PyObject *module, PyObject *arguments);
+PyObject *to_rgb(PyObject *module, PyObject *arguments);
