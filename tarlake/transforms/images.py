@@ -19,7 +19,7 @@ from tarlake.transforms.transform import Transform, Values
 # Not all that Pillow knows: some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "jp2", "avif"}
-_SUFFIXES |= {"pbm", "pgm", "ppm", "pnm"}
+_SUFFIXES |= {"pbm", "pgm", "ppm", "pnm", "anypic"}
 _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4, "I;16": 1}
 
 

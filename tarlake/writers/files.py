@@ -11,25 +11,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 from tarlake.errors import InputError, listing
+from tarlake.manifests.model import Manifest
 from tarlake.manifests.schema import LENGTH, MetaValue
-from tarlake.shards import bombs, codecs, names, tar
-from tarlake.shards.checksums import file_hash
-from tarlake.storage.store import Store
+from tarlake.shards import bombs, codecs, names, picture_files, tar
 from tarlake.workers import each
 from tarlake.writers import lifting
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import decoding
 from tarlake.writers.inputs.sources import Location, Locations, Source
+from tarlake.writers.stems import key_of, relative_paths
 from tarlake.writers.units import Output
 
 MAX_FIELDS = 256
 
 _UNIT_BYTES = 8 << 20  # a unit's files are fetched together
-_DERIVED_KEY_CHARACTERS = 100
+
+Stems: TypeAlias = dict[str, dict[str, Source]]  # for each stem, its files by extension
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ def write_files(
             f"{job.store} has the record {stem!r}, but not its file {next(iter(stems[stem].values()))}. "
             "A record cannot gain a field: write all again with --mode overwrite."
         )
+    stems = _with_one_picture_field(stems, job.base)
     extensions = sorted({extension for files in stems.values() for extension in files})
     if len(extensions) > MAX_FIELDS:
         raise InputError(
@@ -86,18 +87,10 @@ def write_files(
     return job.run("files", options, units, convert, assets=check)
 
 
-def _by_stem(
-    files: list[Source], given: list[Location], last_dot: bool, skipped: Counter[str]
-) -> dict[str, dict[str, Source]]:
-    def parts(store: Store) -> list[str]:
-        return names.printable(str(store).partition("::")[0]).split("/")
-
-    paths = [parts(file.store) for file in files]
-    folders = {*(tuple(path[:-1]) for path in paths), *(tuple(parts(Store.at(one))) for one in given)}
-    depth = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*folders))))
-    stems: dict[str, dict[str, Source]] = {}
-    for file, path in zip(files, paths):
-        stem, extension = names.split_member(name := "/".join(path[depth:]))
+def _by_stem(files: list[Source], given: list[Location], last_dot: bool, skipped: Counter[str]) -> Stems:
+    stems: Stems = {}
+    for file, name in zip(files, relative_paths(files, given)):
+        stem, extension = names.split_member(name)
         if last_dot and "." in extension:
             stem, extension = posixpath.splitext(name)[0], extension.rpartition(".")[2]
         if not extension:
@@ -183,7 +176,7 @@ def _convert(
             if not isinstance(metadata.get(name), str | None):
                 metadata[name] = json.dumps(metadata[name])
         with _storing(own):
-            output.write(_key(stem, longest), fields, metadata)
+            output.write(key_of(stem, longest), fields, metadata)
     return sorted(used)
 
 
@@ -234,12 +227,22 @@ def _content(file: Source, label: str, data: bytes) -> bytes:
     return data
 
 
-def _key(stem: str, longest_extension: int) -> str:
-    """The stem, or if that is no safe key, its safe characters and a hash of it."""
-    try:
-        names.check_key(f"{stem}-00000000", longest_extension)  # with room for an append's tag
-        names.check_key(stem, longest_extension)
-    except InputError:
-        plain = re.sub(r"[^A-Za-z0-9-]+", "_", stem)[-_DERIVED_KEY_CHARACTERS:].strip("_-")
-        return f"{plain}-{file_hash(stem.encode())[:16]}".removeprefix("-")
-    return stem
+def _with_one_picture_field(stems: Stems, base: Manifest | None) -> Stems:
+    """Pictures that differ only in their format are one field, if no record has two of them."""
+    stored = {field.extension for field in base.fields.values()} if base else set()
+    extensions = {extension for files in stems.values() for extension in files}
+    formats: dict[str, set[str]] = defaultdict(set)
+    for extension in extensions:
+        name, _, suffix = extension.rpartition(".")
+        if suffix in picture_files.SUFFIXES:
+            formats[name or "image"].add(extension)
+    merged = {}
+    for name, own in formats.items():
+        common = name + picture_files.ANY
+        is_wanted = common in stored or (len(own) > 1 and not own & stored)
+        if is_wanted and all(len(own.intersection(files)) < 2 for files in stems.values()):
+            merged |= dict.fromkeys(own, common)
+    return {
+        stem: {merged.get(extension, extension): file for extension, file in files.items()}
+        for stem, files in stems.items()
+    }
