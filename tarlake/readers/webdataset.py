@@ -15,7 +15,7 @@ from tarlake.readers.fetch import reader
 from tarlake.readers.views.table import Table
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints
-from tarlake.shards import codecs
+from tarlake.shards import codecs, picture_files
 from tarlake.shards.groups import own_member
 
 _CHUNK_BYTES = 32 << 20
@@ -95,7 +95,7 @@ class _Samples:
                 ]
             for sample, member in zip(samples, members):
                 if member is not None:
-                    sample[field.extension] = member
+                    sample[picture_files.true_name(field.extension, member)] = member
         return samples
 
     def _shapes(self, name: str, field: Field, indices: Ints) -> list[Any]:

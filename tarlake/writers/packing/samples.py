@@ -1,7 +1,7 @@
 """The usual layout of a shard: each record is a WebDataset sample."""
 
 from tarlake.manifests.index_builder import GROUP_RECORDS
-from tarlake.shards import tar
+from tarlake.shards import picture_files, tar
 from tarlake.shards.checksums import checksum, piece_checksums
 from tarlake.shards.codecs import COPIED_BYTES, Encoded
 from tarlake.storage.store import Store
@@ -49,6 +49,9 @@ class SampleShard(ShardWriter):
         members.shapes += [payload.shape for payload in payloads]
         members.frame_ends += [payload.frame_ends for payload in payloads]
         names = [f"{record.key}.{slot.extension}" for record in records for slot in record.slots]
+        for at, name in enumerate(names):
+            if name.endswith(picture_files.ANY):
+                names[at] = picture_files.true_name(name, payloads[at].body)
         self._write(names, payloads)
         self._list(records)
         self._seal_if_full()
