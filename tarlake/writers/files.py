@@ -236,7 +236,7 @@ def _with_one_picture_field(stems: Stems, base: Manifest | None) -> Stems:
         name, _, suffix = extension.rpartition(".")
         if suffix in picture_files.SUFFIXES:
             formats[name or "image"].add(extension)
-    merged = {}
+    merged: dict[str, str] = {}
     for name, own in formats.items():
         common = name + picture_files.ANY
         is_wanted = common in stored or (len(own) > 1 and not own & stored)
