@@ -39,7 +39,8 @@ def split(batch: Batch, layout: Layout) -> list[dict[str, Any]]:
     examples: list[dict[str, Any]] = [{"__key__": key} for key in columns["__key__"]]
     padded = {name for name, form in forms.items() if form.padded and name + LENGTH in columns}
     for name, column in columns.items():
-        if name.startswith("__") or (name.endswith(LENGTH) and name.removesuffix(LENGTH) in padded):
+        is_hidden = name.startswith("__") and name != "__keys__"
+        if is_hidden or (name.endswith(LENGTH) and name.removesuffix(LENGTH) in padded):
             continue
         if not hasattr(column, "__len__") or len(column) != len(examples):
             raise InputError(
