@@ -22,6 +22,7 @@ def summarize(store: Store, manifest: Manifest) -> dict[str, Any]:
         "sequences": manifest.sequences,
         "bytes": manifest.size,
         "fields": msgspec.to_builtins(manifest.fields),
+        "rates": manifest.rates,
         "metadata": msgspec.to_builtins(manifest.metadata),
         "stats": {name: entry.values for name, entry in manifest.stats.items()},
         "stats_include_deleted": bool(manifest.stats and manifest.pending),
