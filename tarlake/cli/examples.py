@@ -16,6 +16,7 @@ EXAMPLES = {
         "write text 'parts/*.jsonl.zst' s3://bucket/web --column text --tokenizer gpt2",
     ],
     "write array": ["write array features.npy data --field features"],
+    "write images": ["write images photos data --label-from-folder --max-side 256"],
     "write video": ["write video mnist_test_seq.npy data --sample-axis 1", "write video clips data --fps 8"],
     "write audio": ["write audio recordings data", "write audio features.npy data"],
     "write chess": ["write chess games.pgn.zst data --max-games 100000"],
