@@ -10,6 +10,7 @@ static PyMethodDef functions[] = {
     {"best_fit", best_fit, METH_VARARGS, "As `packing.best_fit_in_python`, in place."},
     {"number_rows", number_rows, METH_VARARGS, "As `numbering.number_rows_in_python`."},
     {"to_rgb", to_rgb, METH_VARARGS, "As `h264.to_rgb_in_python`."},
+    {"append_strings", append_strings, METH_VARARGS, "As `strings.append_in_python`."},
     {0},
 };
 

@@ -13,3 +13,4 @@ PyObject *permute(PyObject *module, PyObject *arguments);
 PyObject *best_fit(PyObject *module, PyObject *arguments);
 PyObject *number_rows(PyObject *module, PyObject *arguments);
 PyObject *to_rgb(PyObject *module, PyObject *arguments);
+PyObject *append_strings(PyObject *module, PyObject *arguments);

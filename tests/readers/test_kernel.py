@@ -16,6 +16,7 @@ from tarlake.readers.fetch.copying import ALTERED, CUT, DONE, Opened, copy_in_py
 from tarlake.readers.fetch.numbering import number_rows_in_python
 from tarlake.readers.order.order import permute, permute_in_python
 from tarlake.readers.views.packing import best_fit, best_fit_in_python
+from tarlake.readers.views.strings import append_in_python
 from tests.conftest import skip_outside_ci
 
 PIECE = 65_536
@@ -164,3 +165,17 @@ def test_the_kernel_numbers_rows_as_the_oracle_does(kernel, runs, spare):
     for place, rows in ((-1, 1), (size, 1), (0, -1), (2**63 - 1, 2**63 - 1)):
         with pytest.raises(ValueError, match="inside both"):
             kernel.number_rows(np.array([[place, rows, 1, 0]]), *found)
+
+
+@given(st.data(), st.lists(st.text(max_size=12), min_size=1, max_size=9))
+def test_the_kernel_and_its_oracle_give_back_the_strings_of_a_column(kernel, data, strings):
+    text = "".join(strings).encode()
+    starts = np.cumsum([0, *(len(one.encode()) for one in strings)])
+    slots = np.array(data.draw(st.lists(st.integers(0, len(strings) - 1))), np.int64)
+    for append in (kernel.append_strings, append_in_python):
+        found = []
+        append(found, text, starts.data, slots.data)
+        assert found == [strings[slot] for slot in slots]
+    for bounds, slot in (([0, 0], -1), ([0, 0], 1), ([-1, 0], 0), ([1, 0], 0), ([0, len(text) + 1], 0)):
+        with pytest.raises(IndexError):
+            kernel.append_strings([], text, np.array(bounds), np.array([slot]))

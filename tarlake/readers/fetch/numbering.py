@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tarlake import native
 from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.fetch.columns import Chunk
+from tarlake.readers.views import strings
 from tarlake.readers.views.kind import PACK_IDS
 from tarlake.runs import Ints
 
@@ -25,7 +26,8 @@ class Numbering:
         places = (excerpts.example - chunk.bounds[chunk.steps[excerpts.example]]) * self._width + excerpts.row
         self._runs = np.stack([places, excerpts.rows, segments, positions], axis=1)
         heads = np.flatnonzero(positions == 0)
-        self._keys = chunk.located.table.texts("key", excerpts.slot[heads])
+        self._keys = strings.maker(*chunk.located.table.lists("key"))
+        self._slots = excerpts.slot[heads]
         self._edges = excerpts.example[heads].searchsorted(np.arange(self._bounds[-1] + 1)).tolist()
 
     def of(self, step: int, buffers: Buffers) -> dict[str, Any]:
@@ -36,9 +38,10 @@ class Numbering:
             values[name] = np.ndarray(shape, dtype, buffers.take(shape[0] * shape[1] * dtype.itemsize, False))
         number = native.kernel.number_rows if native.kernel else number_rows_in_python
         number(self._runs[self._firsts[step] : self._firsts[step + 1]], *values.values())
-        keys = self._keys
         edges = self._edges[first : stop + 1]
-        values["__keys__"] = [keys[low:high] for low, high in pairwise(edges)]
+        base = edges[0]
+        keys = self._keys(self._slots[base : edges[-1]])
+        values["__keys__"] = [keys[low - base : high - base] for low, high in pairwise(edges)]
         return values
 
 

@@ -17,8 +17,8 @@ from tarlake.readers.fetch.covering import Extents, Segments
 from tarlake.readers.fetch.files import Files, Unreadable
 from tarlake.readers.fetch.numbering import Numbering
 from tarlake.readers.fetch.supply import Range, Supply
-from tarlake.readers.views.table import Table
-from tarlake.runs import Ints, boundaries
+from tarlake.readers.views import strings
+from tarlake.runs import Ints, boundaries, ints
 from tarlake.storage.failures import explain
 
 _MAPPED_READS = 64  # fewer do not pay for a mapping
@@ -31,7 +31,6 @@ class _FieldCopies(NamedTuple):
     bounds: list[int]  # each step's first copy
     copies: Ints  # `Copies`, as one array
     checksums: Words
-    records: Ints  # each copy's, for a message
 
 
 class Plan:
@@ -44,7 +43,8 @@ class Plan:
         placements = {name: chunk.place(name) for name in view.fields}
         self._snapshot = view.snapshot
         self._bounds = chunk.bounds.tolist()
-        self._keys = table.texts("key", slots)
+        self._keys = strings.maker(*table.lists("key"), Texts)
+        self._slots = np.ascontiguousarray(slots).data
         self._arrays = {
             name: array for field in view.fields for name, array in chunk.companions(field).items()
         }
@@ -69,9 +69,7 @@ class Plan:
             )
             bounds = reads.example.searchsorted(chunk.bounds).tolist()
             checksums = table.lists(index.CHECKSUMS + name)[0]
-            self._fields.append(
-                _FieldCopies(name, placement, bounds, np.array(copies), checksums, table.records(reads.slot))
-            )
+            self._fields.append(_FieldCopies(name, placement, bounds, np.array(copies), checksums))
         sizes = [[0] * (len(self._bounds) - 1), *(placement.sizes for placement in placements.values())]
         self.sizes: list[int] = np.sum(sizes, 0).tolist()  # the bytes that each step reads
         count = sum(map(len, numbers))
@@ -81,7 +79,7 @@ class Plan:
         """One step's values, which share no memory with another's. `files` must be using `ranges`."""
         values = {}
         for field in self._fields:
-            name, placement, bounds, copies, checksums, _ = field
+            name, placement, bounds, copies, checksums = field
             data = buffers.take(placement.sizes[step], placement.has_gaps)
             try:
                 files.copy(copies, bounds[step], bounds[step + 1], checksums, data)
@@ -97,7 +95,7 @@ class Plan:
             values[name] = texts[own]
         if self._numbering is not None:
             values |= self._numbering.of(step, buffers)
-        values["__key__"] = Texts(self._keys[own])
+        values["__key__"] = self._keys(self._slots[own])
         batch = Batch(values)
         for name, lacks in self._absent.items():
             batch.absent[name] = lacks[own]
@@ -107,8 +105,7 @@ class Plan:
         store = self._snapshot.store
         reads = field.placement.reads
         shard = store.name_of(self._snapshot.manifest.shards[reads.shard[read]].path)
-        table = Table(self._snapshot)
-        (key,) = table.texts("key", table.of_records(store, field.records[read : read + 1]))
+        (key,) = self._keys(ints([reads.slot[read]]))
         fault = f"is damaged: the field {field.name!r} of the record {key!r} {reason}"
         fault = fault if reason else f"is missing, and with it the record {key!r}"
         return DamageError(f"The shard {shard} {fault}. {versions.restore_advice(store)}")
