@@ -25,7 +25,7 @@ from tarlake.manifests.model import (
     Statistics,
     as_written,
 )
-from tarlake.manifests.schema import Schema
+from tarlake.manifests.schema import COMPRESSED, Schema
 from tarlake.manifests.statistics import Moments
 from tarlake.release import RELEASE
 from tarlake.sizes import format_size
@@ -214,6 +214,7 @@ def _with_requirements(manifest: Manifest) -> Manifest:
         "tags": manifest.tags,
     }
     requires = {*manifest.requires, *(feature for feature, is_used in uses.items() if is_used)}
+    requires |= COMPRESSED & {entry.codec for entry in manifest.fields.values()}
     return replace(manifest, requires=tuple(sorted(requires)))
 
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
-from tarlake.manifests.schema import Column, Field, MetaValue, Schema
+from tarlake.manifests.schema import COMPRESSED, Column, Field, MetaValue, Schema
 
 FORMAT_VERSION = 2  # the newest that this release reads
 # What a manifest may require of its readers.
-FEATURES = frozenset({"annotations", "deletions", "grouped", "lineage", "segments", "tags"})
+FEATURES = frozenset({"annotations", "deletions", "grouped", "lineage", "segments", "tags", *COMPRESSED})
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 Operation: TypeAlias = Literal["delete", "annotate", "compact", "tag"]

@@ -13,7 +13,9 @@ MetaValue: TypeAlias = bool | int | float | str | None
 
 LENGTH, IS_PAD = "_length", "_is_pad"  # what a batch appends to a field's name
 # The names of `shards.codecs`, apart from their code, so that reading a manifest needs no NumPy.
+COMPRESSED = {"h264", "flac"}  # each is also a feature, which a manifest with such a field requires
 CODECS = {"npy", "frames", "text", "int", "json", "msgpack", "bytes", "npy_file", "npz", "tenbin"}
+CODECS |= COMPRESSED
 
 
 class Field(msgspec.Struct, frozen=True):

@@ -4,24 +4,26 @@ import gzip
 import io
 import json
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, whole_number
 from tarlake.runs import Ints, unroll
-from tarlake.shards import foreign_arrays, npy, pictures
+from tarlake.shards import flac, foreign_arrays, h264, npy, pictures
 from tarlake.shards.names import codec_suffix
 
 COPIED_BYTES = 16 << 10  # of an array: a larger one is written from where it lies
 INT64 = range(-(2**63), 2**63)
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_MOST_FPS = 100_000
 
 
 class Encoded(msgspec.Struct, gc=False):
@@ -51,12 +53,17 @@ class Rows(NamedTuple):
 
 
 class ByteRanges(NamedTuple):
-    """Bytes of the members of some `Rows`. A range decodes to the rows from `first + skipped` on."""
+    """Bytes of the members of some `Rows`. A range gives the rows from `first + skipped` on.
+
+    Those of a `Compressed` field are `rows` rows, and the range decodes to `lead` others before them.
+    """
 
     member: Ints | slice
     skipped: Ints | int
     start: Ints
     stop: Ints
+    lead: Ints | int = 0
+    rows: Ints | int = 0
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Codec:
     is_nested: bool = False  # a value may have dicts and lists
     is_number: bool = False  # a batch has the values as int64
     is_raw: bool = False  # the payload ends with an array's own bytes, so they need no decoding
-    has_frames: bool = False  # the index tells where each row ends
+    has_frames: bool = False  # the index has a list of where its rows end
 
     def byte_ranges(self, wanted: Rows) -> ByteRanges:
         """Where these rows of a timed field lie."""
@@ -168,6 +175,57 @@ def _encode_frames(suffix: str, value: Any) -> Encoded:
     return Encoded(b"", b"".join(files), ends[-1], np.dtype(dtype), (len(files), *shape), ends)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Compressed(Codec):
+    """A video or sound file, whose rows lie in groups. A group decodes alone, but only from its start.
+
+    The index lists where the first packet starts, and where each ends.
+    """
+
+    group_rows: int
+    packet_rows: int
+    # From the first packets of a group, into arrays: each takes the group's rows from its number on.
+    decode_group: Callable[[memoryview, Sequence[tuple[int, NDArray[Any]]]], None]
+    compress: Callable[..., tuple[bytes, list[int]]]  # takes an array, and what follows it in a value
+
+    def byte_ranges(self, wanted: Rows) -> ByteRanges:
+        assert wanted.frame_ends is not None
+        edges, firsts = wanted.frame_ends
+        stops = wanted.first + wanted.rows
+        first_groups = wanted.first // self.group_rows
+        member, later = unroll((-(-stops // self.group_rows) - first_groups) * (wanted.rows > 0))
+        base = (first_groups[member] + later) * self.group_rows
+        low = np.maximum(base, wanted.first[member])
+        high = np.minimum(base + self.group_rows, stops[member])
+        start = edges[firsts[member] + base // self.packet_rows]
+        stop = edges[firsts[member] - (-high // self.packet_rows)]
+        stop = np.maximum(stop, start + 1)  # an empty range would not be read, and so not found damaged
+        return ByteRanges(member, low - wanted.first[member], start, stop, low - base, high - low)
+
+    def encoder(self, suffix: str, keeps_array: bool) -> Encode:
+        def encode(value: Any) -> Encoded:
+            if not isinstance(value, tuple) or len(value) < 2 or not isinstance(value[1], Real):
+                raise InputError(f"is timed, so the suffix {suffix!r} takes {self.takes}")
+            array = npy.as_array(value[0])
+            file, edges = self.compress(array, *value[1:])
+            return Encoded(b"", file, len(file), array.dtype, array.shape, edges)
+
+        return encode
+
+
+def _compress_video(frames: NDArray[Any], fps: float, *settings: Any) -> tuple[bytes, list[int]]:
+    if not 0 < fps <= _MOST_FPS or len(settings) > 1:
+        raise InputError(f"needs a rate above 0 and up to {_MOST_FPS:,}, and at most a quality after it")
+    qualities = [whole_number("has a quality that", one, 0, h264.WORST_QUALITY) for one in settings]
+    return h264.encode(frames, float(fps), *qualities)
+
+
+def _compress_sound(samples: NDArray[Any], rate: float, *settings: Any) -> tuple[bytes, list[int]]:
+    if not 0 < rate <= flac.MOST_RATE or rate % 1 or settings:
+        raise InputError(f"needs a whole sample rate from 1 to {flac.MOST_RATE:,}, and nothing after it")
+    return flac.encode(samples, int(rate))
+
+
 def _dump_text(value: Any) -> bytes | None:
     return value.encode() if isinstance(value, str) else None
 
@@ -189,6 +247,26 @@ def _plain(value: Any) -> Any:
 
 NPY = _Array("npy", lambda payload: np.lib.format.read_array(io.BytesIO(payload)), is_raw=True)
 FRAMES = _Frames("frames", lambda file: pictures.decode(file)[None], has_frames=True)
+H264 = Compressed(
+    "h264",
+    bytes,
+    takes="(frames, fps) or (frames, fps, quality), with uint8 frames [T, H, W] or [T, H, W, 3]",
+    has_frames=True,
+    group_rows=h264.GROUP_FRAMES,
+    packet_rows=1,
+    decode_group=h264.decode_group,
+    compress=_compress_video,
+)
+FLAC = Compressed(
+    "flac",
+    bytes,
+    takes="(samples, sample_rate), with float32 samples [T] or [T, C]",
+    has_frames=True,
+    group_rows=flac.BLOCK_SAMPLES,
+    packet_rows=flac.BLOCK_SAMPLES,
+    decode_group=flac.decode_block,
+    compress=_compress_sound,
+)
 TEXT = Codec("text", bytes.decode, _dump_text, "a str", is_text=True)
 INT = Codec("int", int, _dump_int, "a 64-bit integer", is_text=True, is_number=True)
 JSON = Codec("json", json.loads, _dump_json, is_nested=True)
@@ -201,7 +279,9 @@ NPY_FILE = Codec("npy_file", foreign_arrays.decode_npy)
 NPZ = Codec("npz", foreign_arrays.decode_npz)
 TENBIN = Codec("tenbin", foreign_arrays.decode_ten)
 
-BY_NAME = {one.name: one for one in (NPY, FRAMES, TEXT, INT, JSON, MSGPACK, BYTES, NPY_FILE, NPZ, TENBIN)}
+BY_NAME = {
+    one.name: one for one in (NPY, FRAMES, H264, FLAC, TEXT, INT, JSON, MSGPACK, BYTES, NPY_FILE, NPZ, TENBIN)
+}
 # The suffixes are those that `webdataset` decodes in the same way.
 _BY_SUFFIX = {
     "npy": NPY,
@@ -210,6 +290,7 @@ _BY_SUFFIX = {
     **dict.fromkeys(["json", "jsn"], JSON),
     **dict.fromkeys(["mp", "msg"], MSGPACK),
 }
+_TIMED_BY_SUFFIX = {"npy": NPY, "mp4": H264, "flac": FLAC, **dict.fromkeys(pictures.FORMATS, FRAMES)}
 _FOREIGN_BY_SUFFIX = {**_BY_SUFFIX, "npz": NPZ, "ten": TENBIN, "tb": TENBIN}
 
 
@@ -218,12 +299,12 @@ def codec_of(extension: str, timed: bool) -> Codec:
     suffix = codec_suffix(extension)
     if not timed:
         return _BY_SUFFIX.get(suffix, BYTES)
-    if extension.endswith(".gz") or not (suffix == "npy" or suffix in pictures.FORMATS):
+    if extension.endswith(".gz") or suffix not in _TIMED_BY_SUFFIX:
         raise InputError(
             f"The field {extension!r} cannot be timed, because one row of it could not be read alone. "
-            "Use the suffix '.npy', '.jpg' or '.png'."
+            "Use the suffix '.npy', '.jpg', '.png', '.mp4' or '.flac'."
         )
-    return NPY if suffix == "npy" else FRAMES
+    return _TIMED_BY_SUFFIX[suffix]
 
 
 def foreign_codec_of(extension: str) -> Codec:

@@ -239,7 +239,7 @@ def field_names(names: Iterable[str]) -> set[str]:
     given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in given):
         raise InputError(f"`timed` and `stats` take the names of fields, as in ['frames'], not {names!r}.")
-    return {re.sub(r"(?i)\.(npy|jpe?g|png)(\.gz)?$", "", plain_text(name)) for name in given}
+    return {re.sub(r"(?i)\.(npy|jpe?g|png|mp4|flac)(\.gz)?$", "", plain_text(name)) for name in given}
 
 
 def _check_continuation(base: Manifest | None, first: Sequence | None) -> None:

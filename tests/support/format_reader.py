@@ -11,14 +11,16 @@ import zlib
 from itertools import count, pairwise
 from pathlib import Path
 
+import av
 import msgspec
 import numpy as np
 import pyarrow.parquet as pq
+import soundfile
 from PIL import Image
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 PIECE = 65536
-FEATURES = {"annotations", "deletions", "grouped", "lineage", "segments", "tags"}
+FEATURES = {"annotations", "deletions", "flac", "grouped", "h264", "lineage", "segments", "tags"}
 DECODERS = {"text": bytes.decode, "int": int, "json": json.loads, "msgpack": msgspec.msgpack.decode}
 
 
@@ -69,6 +71,42 @@ def read_index(root, file):
         yield from rows
 
 
+def read_h264(payload, edges):
+    """Each group by a new decoder, with start codes in place of the lengths."""
+    pictures = []
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        if number % 8 == 0:
+            decoder = av.CodecContext.create("h264", "r")
+            decoder.thread_count = 1
+        units = b""
+        while start < stop:
+            end = start + 4 + int.from_bytes(payload[start : start + 4])
+            units += b"\0\0\0\1" + payload[start + 4 : end]
+            start = end
+        packet = av.Packet(len(units))
+        packet.update(units)
+        (frame,) = decoder.decode(packet)
+        pictures.append(pixels_of(frame))
+    return np.uint8(pictures)
+
+
+def pixels_of(frame):
+    planes = [np.frombuffer(one, np.uint8).reshape(one.height, -1)[:, : one.width] for one in frame.planes]
+    if frame.format.name == "gbrp":
+        return np.stack([planes[2], planes[0], planes[1]], -1)
+    if frame.color_range == 2:  # full, which only grey has
+        return planes[0]
+    y, u, v = (
+        one.astype(int).repeat(frame.height // len(one), 0).repeat(frame.height // len(one), 1)
+        for one in planes
+    )
+    light = y * 9539 // 256
+    red = light + v * 13075 // 256 - 7117
+    green = light - u * 3209 // 256 - v * 6660 // 256 + 4354
+    blue = light + u * 16525 // 256 - 8842
+    return (np.stack([red, green, blue], -1) // 32).clip(0, 255)
+
+
 def read_value(tar, row, name, field):
     payload = tar[row[f"__offset.{name}"] :][: row[f"__size.{name}"]]
     pieces = [payload[at : at + PIECE] for at in range(0, len(payload), PIECE)]
@@ -83,6 +121,10 @@ def read_value(tar, row, name, field):
     if field["codec"] == "frames":
         files = [payload[start:stop] for start, stop in pairwise([0, *row[f"__frames.{name}"]])]
         return np.stack([np.asarray(Image.open(io.BytesIO(file))) for file in files])
+    if field["codec"] == "h264":
+        return read_h264(payload, row[f"__frames.{name}"]).reshape(row[f"__shape.{name}"])
+    if field["codec"] == "flac":
+        return soundfile.read(io.BytesIO(payload), dtype="float32")[0].reshape(row[f"__shape.{name}"])
     return payload if field["codec"] == "bytes" else DECODERS[field["codec"]](payload)
 
 

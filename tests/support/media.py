@@ -21,6 +21,19 @@ def noise(*shape):
     return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
 
 
+def scene(count, height, width):
+    """Waves of colour that drift, which a codec treats much like a real picture."""
+    time, down, across, channel = np.ogrid[:count, :height, :width, :3]
+    return (128 + 90 * np.sin((across + time) / 17 + down / (13 + 4 * channel) + 2 * channel)).astype(
+        np.uint8
+    )
+
+
+def decibels(found, wanted):
+    """The peak signal to noise ratio of 8-bit pixels."""
+    return 10 * np.log10(255**2 / max(np.mean((found.astype(np.float32) - wanted) ** 2), 1e-9))
+
+
 def save_video(path, frames, codec="png", pixels="rgb24", rate=10, rotation=0, **options):
     """By default without loss."""
     with av.open(str(path), "w", options=options) as container:

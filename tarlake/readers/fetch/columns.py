@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,7 @@ from tarlake.readers.views.kind import Located
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries, ints
 from tarlake.shards import codecs, npy
-from tarlake.shards.codecs import Codec
+from tarlake.shards.codecs import Codec, Compressed
 
 Finish: TypeAlias = Callable[[int, Bytes], Any]  # from a step's number and its bytes to its values
 Decoded: TypeAlias = list[tuple[int, int, Any]]  # each read's example, row and value
@@ -122,6 +123,8 @@ def _place_array(chunk: Chunk, field: Field, reads: Reads, lengths: Ints) -> Pla
 
 def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:
     free_rows = _FREE_BYTES // max(row_bytes(field), 1) if codec.is_raw else 0
+    if isinstance(codec, Compressed):
+        free_rows = codec.packet_rows
     excerpts, width, arrange, has_gaps = chunk.view.kind.wanted(name, chunk.located, free_rows)
     reads = row_reads(chunk.located.table, name, field, excerpts)
     row_shape: Any = (field.shape or ())[1:]
@@ -136,11 +139,13 @@ def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placeme
             array[example - first, row : row + len(rows)] = rows
         return array
 
-    if codec.is_raw:
+    if codec.is_raw or isinstance(codec, Compressed):
         placement = _place_array(
             chunk, msgspec.structs.replace(field, shape=(width, *row_shape)), reads, lengths
         )
         placement = placement._replace(has_gaps=placement.has_gaps or has_gaps)
+        if isinstance(codec, Compressed):
+            placement = _place_compressed(chunk, field, codec, placement)
     else:
         placement = _place_encoded(chunk, reads, codec, build)
     if arrange is None:
@@ -149,6 +154,41 @@ def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placeme
     return placement._replace(
         finish=lambda step, data: arrange(finish(step, data), slice(*bounds[step : step + 2]))
     )
+
+
+def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placement) -> Placement:
+    """The stored bytes follow the batch's array, and are decoded to where `raw` would copy them.
+
+    A step decodes each group once, however many of its examples have rows there.
+    """
+    reads = raw.reads
+    dtype = npy.parse_dtype(field.dtype or "")
+    row_shape: Any = (field.shape or ())[1:]
+    stored = reads.stop - reads.start
+    edges = boundaries(stored)
+    firsts = reads.example.searchsorted(chunk.bounds)
+    bases = edges[firsts]
+    places = edges[:-1] + (ints(raw.sizes) - bases[:-1])[chunk.steps[reads.example]]
+    entries = np.stack([reads.shard, reads.start, stored, places, reads.lead, reads.rows, raw.places], axis=1)
+
+    def finish(step: int, data: Bytes) -> Any:
+        longest: dict[tuple[int, int], tuple[int, int, int]] = {}
+        wanted = defaultdict(list)
+        for read, entry in enumerate(entries[firsts[step] : firsts[step + 1]].tolist(), firsts[step]):
+            shard, start, size, place, lead, rows, target = entry
+            group = shard, start
+            longest[group] = max(longest.get(group, ()), (size, place, read))
+            wanted[group].append((lead, np.ndarray((rows, *row_shape), dtype, data, target)))
+        for group, (size, place, read) in longest.items():
+            try:
+                codec.decode_group(data.data[place : place + size], wanted[group])
+            except ValueError as error:
+                raise Undecodable(read, f"cannot be decoded ({error})") from None
+        return raw.finish(step, data)
+
+    # Rounded up to a power of two, so that a step fits the memory of an earlier one.
+    sizes = [size + (1 << own.bit_length()) for size, own in zip(raw.sizes, np.diff(bases).tolist())]
+    return Placement(reads, places, sizes, finish, raw.has_gaps)
 
 
 def _place_values(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:

@@ -29,6 +29,8 @@ class Reads(NamedTuple):
     first: Ints
     last: Ints
     piece: Ints
+    lead: Ints | int = 0  # as in `ByteRanges`
+    rows: Ints | int = 0
 
 
 def row_bytes(field: Field) -> int:
@@ -57,8 +59,9 @@ def row_reads(table: Table, name: str, field: Field, excerpts: Excerpts) -> Read
     low, high = table.rows(slots)
     sizes = table.column(index.SIZE + name)[slots]
     rows = codecs.Rows(first, count, high - low, sizes, row_bytes(field), frame_ends)
-    member, skipped, start, stop = codec.byte_ranges(rows)
-    return _reads(table, name, example[member], row[member] + skipped, slots[member], start, stop)
+    member, skipped, start, stop, lead, counts = codec.byte_ranges(rows)
+    reads = _reads(table, name, example[member], row[member] + skipped, slots[member], start, stop)
+    return reads._replace(lead=lead, rows=counts) if isinstance(codec, codecs.Compressed) else reads
 
 
 def _reads(table: Table, name: str, example: Ints, row: Ints, slots: Ints, start: Ints, stop: Ints) -> Reads:
