@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tarlake.errors import MissingExtraError
 from tarlake.manifests import index
 from tarlake.manifests.schema import IS_PAD, LENGTH, Field
 from tarlake.readers.batches.collate import stack_padded
@@ -245,6 +246,8 @@ def _place_encoded(
         try:
             for example, row, at, size in entries[firsts[step] : firsts[step + 1]]:
                 decoded.append((example, row, codec.decode(view[at : at + size].tobytes())))
+        except MissingExtraError:
+            raise
         except (ValueError, OSError, EOFError, zlib.error) as error:
             raise Undecodable(firsts[step] + len(decoded), f"cannot be decoded ({error})") from None
         return build(step, decoded)
