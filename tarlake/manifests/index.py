@@ -1,6 +1,7 @@
-"""Reading a shard's index: the footer, then one row group at a time, each checked against its hash."""
+"""Reading a shard's index: the footer, then the row groups that are needed, each checked against its hash."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from tarlake.errors import MissingFileError
 from tarlake.manifests import versions
 from tarlake.manifests.model import IndexFile
 from tarlake.manifests.schema import ColumnType
 from tarlake.runs import Ints, boundaries
+from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 
 FOOTER_KEY = "tarlake.row_groups"
@@ -62,16 +65,24 @@ class Index:
         records, rows = boundaries([g.records for g in groups]), boundaries([g.rows for g in groups])
         return cls(store, file, groups, records, rows, parquet, content)
 
-    def read_group(self, number: int, columns: Sequence[str]) -> dict[str, Any]:
+    def read_groups(self, numbers: range, columns: Sequence[str]) -> dict[str, Any]:
         """Those of the columns that this shard has, as Arrow arrays."""
         content: Any = self.content
         if content is None:
-            # Arrow seeks to the group's place in the file and touches nothing else.
-            group = self.groups[number]
-            stop = group.offset + group.size
-            content = np.empty(stop, np.uint8)
-            content.data[group.offset :] = _read(self.store, self.file, group.offset, stop, group.hash)
-        return decode(content, self.parquet, [number], columns)
+            # Arrow seeks to the groups' places in the file and touches nothing else.
+            groups = self.groups[numbers.start : numbers.stop]
+            start = groups[0].offset
+            content = np.empty(groups[-1].offset + groups[-1].size, np.uint8)
+            together = b""
+            with suppress(MissingFileError):  # `_read` words it
+                together = self.store.read_range(self.file.path, start, len(content))
+            for group in groups:
+                stop = group.offset + group.size
+                data: Any = memoryview(together)[group.offset - start : stop - start]
+                if file_hash(data) != group.hash:
+                    data = _read(self.store, self.file, group.offset, stop, group.hash)
+                content.data[group.offset : stop] = data
+        return decode(content, self.parquet, list(numbers), columns)
 
 
 def read_columns(store: Store, file: IndexFile, columns: Sequence[str] | None = None) -> dict[str, Any]:

@@ -31,10 +31,10 @@ def test_each_row_group_holds_its_slice_of_the_file(folder):
     assert ours.first_records.tolist() == [0, 4096, 8192, 9000]
     assert ours.first_rows.tolist() == [sum(n % 3 for n in range(stop)) for stop in ours.first_records]
     for number in range(3):
-        columns = ours.read_group(number, [*table.column_names, "absent"])
+        columns = ours.read_groups(range(number, number + 1), [*table.column_names, "absent"])
         expected = table.slice(number * 4096, 4096).to_pydict()
         assert {name: column.to_pylist() for name, column in columns.items()} == expected
-    shapes = ours.read_group(2, ["__shape.a.b"])["__shape.a.b"]
+    shapes = ours.read_groups(range(2, 3), ["__shape.a.b"])["__shape.a.b"]
     assert index.numbers(shapes.values).tolist() == [number % 3 for number in range(8192, 9000)]
     assert index.list_starts(shapes).tolist() == list(range(809))
 
@@ -47,7 +47,7 @@ def test_a_changed_byte_anywhere_that_is_read_is_noticed(folder, tmp_path):
     for at in [*edges, edges[-1] + 1, len(whole) - 1]:
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         with pytest.raises(DamageError, match=f"{path.name} is damaged"):
-            [opened(tmp_path).read_group(number, ["key"]) for number in range(3)]
+            [opened(tmp_path).read_groups(range(number, number + 1), ["key"]) for number in range(3)]
     path.unlink()
     with pytest.raises(DamageError, match=f"{path.name} is missing"):
         opened(tmp_path)

@@ -1,5 +1,6 @@
 """For a chunk of steps: where each field's bytes go, and how they become a batch's array or list."""
 
+import dataclasses
 import math
 import zlib
 from collections import defaultdict
@@ -51,6 +52,7 @@ class Chunk:
     view: View
     located: Located
     bounds: Ints
+    _lengths: dict[str, Ints] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def steps(self) -> Ints:
@@ -58,6 +60,8 @@ class Chunk:
         return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
     def present(self, name: str) -> NDArray[np.bool_]:
+        if not self.view.fields[name].optional:
+            return np.ones(len(self.located.slots), bool)
         return self.located.table.has(name, self.located.slots)
 
     def rows_left(self, name: str) -> Ints:
@@ -66,6 +70,11 @@ class Chunk:
 
     def lengths(self, name: str) -> Ints:
         """Each example's size in the field's first axis: 1 where there is no axis, and 0 where no value."""
+        if name not in self._lengths:
+            self._lengths[name] = self._find_lengths(name)
+        return self._lengths[name]
+
+    def _find_lengths(self, name: str) -> Ints:
         field = self.view.schema[name]
         present = self.present(name)
         if (size := field.shape[0] if field.shape else 1) is not None:
@@ -73,9 +82,9 @@ class Chunk:
         if field.timed:
             return self.rows_left(name)
         sizes, firsts = self.located.table.lists(index.SHAPE + name)
-        lengths = np.zeros(len(present), np.int64)
-        lengths[present] = sizes[firsts[self.located.slots[present]]]
-        return lengths
+        if not len(sizes):
+            return ints(present)
+        return ints(sizes.take(firsts.take(self.located.slots), mode="clip") * present)
 
     def companions(self, name: str) -> dict[str, NDArray[Any]]:
         """The arrays that a batch has beside the field's own."""

@@ -42,7 +42,7 @@ def row_bytes(field: Field) -> int:
 
 def member_reads(table: Table, name: str, slots: Ints, tails: Ints | None = None) -> Reads:
     """Each record's member, or only its last `tails` bytes: the values of an array follow its header."""
-    size = table.column(index.SIZE + name)[slots]
+    size = table.column(index.SIZE + name).take(slots)
     start = np.zeros_like(size) if tails is None else size - tails
     return _reads(table, name, np.arange(len(slots)), np.zeros_like(size), slots, start, size)
 
@@ -66,12 +66,12 @@ def row_reads(table: Table, name: str, field: Field, excerpts: Excerpts) -> Read
 
 def _reads(table: Table, name: str, example: Ints, row: Ints, slots: Ints, start: Ints, stop: Ints) -> Reads:
     """`start` and `stop` count from the member's own start. Absent and empty members need no read."""
-    offset = table.column(index.OFFSET + name)[slots]
+    offset = table.column(index.OFFSET + name).take(slots)
     needed = (offset != index.ABSENT) & (start < stop)
     if not needed.all():
         return _reads(table, name, *(array[needed] for array in (example, row, slots, start, stop)))
     piece = start // PIECE
     first = offset + piece * PIECE
-    last = offset + np.minimum((stop + (PIECE - 1)) & -PIECE, table.column(index.SIZE + name)[slots])
-    piece += table.lists(index.CHECKSUMS + name)[1][slots]
+    last = offset + np.minimum((stop + (PIECE - 1)) & -PIECE, table.column(index.SIZE + name).take(slots))
+    piece += table.lists(index.CHECKSUMS + name)[1].take(slots)
     return Reads(example, row, slots, table.shards(slots), offset + start, offset + stop, first, last, piece)

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from tarlake.manifests import annotations, index
 from tarlake.manifests.index import Index
 from tarlake.manifests.schema import Column, Field
+from tarlake.readers.views import strings
 from tarlake.readers.views.snapshot import Snapshot
-from tarlake.runs import Ints, boundaries, containing, grouped, ints
+from tarlake.runs import Ints, containing, grouped, ints
 from tarlake.shards import codecs
 from tarlake.storage.store import Store
 from tarlake.workers import each
 
 RECORDS, ROWS = 0, 1  # the two ways to address a record
+_GROUPS_AT_ONCE = 16  # neighbours, which one request fetches and one call decodes
 _MOST_THREADS = 20  # they run beside those that fetch shards
 _OPEN_INDEX_BYTES = 20_000  # about what Arrow keeps of a footer
 
@@ -72,7 +74,7 @@ class Table:
         self._valid = {name: Growing(bool) for name in metadata}
         self._group_of = Growing(np.int32)
         self._row_starts = Growing(np.int64, 1)  # rows are numbered in slot order here
-        # For each group as loaded: its shard; then by record and by row, its first, its stop and its shift.
+        # For each loaded run of groups: its shard; then by record and by row, its first, stop and shift.
         self._groups = np.empty((0, 7), np.int64)
         self._sorted = self._groups.T
         self._indexes: dict[str, Index] = {}  # by path, with annotations
@@ -104,8 +106,11 @@ class Table:
 
     def rows(self, slots: Ints) -> tuple[Ints, Ints]:
         """Each record's first row, and its stop."""
-        shift, starts = self._of_group(6, slots), self._row_starts.values
-        return starts[slots] - shift, starts[slots + 1] - shift
+        if not self._snapshot.rows:
+            return np.zeros_like(slots), np.zeros_like(slots)
+        shift = self._of_group(6, slots)
+        starts = self._row_starts.values
+        return starts.take(slots) - shift, starts[1:].take(slots) - shift
 
     def column(self, name: str) -> NDArray[Any]:
         return self._plain[name].values
@@ -118,21 +123,10 @@ class Table:
         return self._valid[name].values
 
     def has(self, field: str, slots: Ints) -> NDArray[np.bool_]:
-        return ints(self.column(index.OFFSET + field)[slots]) > index.ABSENT
+        return self.column(index.OFFSET + field).take(slots) > index.ABSENT
 
     def texts(self, name: str, slots: Ints) -> list[str]:
-        text, starts = self.lists(name)
-        firsts = starts[slots]
-        sizes = starts[slots + 1] - firsts
-        if len(slots) and 0 < (size := sizes.max()) == sizes.min():
-            # Keys of one size are the usual kind. They are decoded at once, and split at NULs.
-            joined = np.zeros(len(slots), [("text", f"V{size}"), ("end", np.uint8)])
-            joined["text"] = np.ndarray(len(text) - size + 1, f"V{size}", text, strides=(1,))[firsts]
-            found = joined.tobytes()[:-1].decode().split("\0")
-            if len(found) == len(slots):
-                return found
-        view = text.data
-        return [str(view[at:stop], "utf-8") for at, stop in zip(firsts.tolist(), (firsts + sizes).tolist())]
+        return strings.maker(*self.lists(name))(np.ascontiguousarray(slots))
 
     def values(self, name: str, slots: Ints) -> list[Any]:
         """Of a metadata column, as Python values."""
@@ -140,7 +134,10 @@ class Table:
         return [value if known else None for value, known in zip(found, self.valid(name)[slots].tolist())]
 
     def _of_group(self, column: int, slots: Ints) -> Ints:
-        return ints(self._groups[:, column][self._group_of.values[slots]])
+        values = self._groups[:, column]
+        if len(values) and values.min() == values.max():
+            return np.full(len(slots), values[0])
+        return values.take(self._group_of.values.take(slots))
 
     def _find(self, store: Store, numbers: Ints, unit: int) -> Ints:
         while True:
@@ -156,7 +153,9 @@ class Table:
         threads = min(store.threads, _MOST_THREADS)
         bases = snapshot.first_records, snapshot.first_rows
         wanted = dict(grouped(containing(bases[unit], numbers)))
-        names = [index.ROWS, *self._plain, *self._lists]
+        names = [*self._plain, *self._lists]
+        if snapshot.rows:
+            names.append(index.ROWS)
         files = {
             shard: list(annotations.files_for(snapshot.manifest.shards[shard], names)) for shard in wanted
         }
@@ -167,21 +166,21 @@ class Table:
         groups = []
         for shard, places in wanted.items():
             firsts = indexes[shard].first_rows if unit == ROWS else indexes[shard].first_records
-            own = containing(firsts, numbers[places] - bases[unit][shard])
-            groups += [(shard, group) for group in np.flatnonzero(np.bincount(own)).tolist()]
+            own = np.unique(containing(firsts, numbers[places] - bases[unit][shard]))
+            groups += [(shard, run) for run in _runs(own.tolist())]
 
-        def read(shard: int, group: int) -> dict[str, Any]:
+        def read(shard: int, run: range) -> dict[str, Any]:
             columns: dict[str, Any] = {}
             for file, own in files[shard]:
-                columns |= replace(by_path[file.path], store=store).read_group(group, own)
+                columns |= replace(by_path[file.path], store=store).read_groups(run, own)
             return columns
 
         loaded = each(lambda at: read(*at), groups, threads)
 
         entries: list[tuple[Any, ...]] = []
-        for (shard, group), columns in zip(groups, loaded):
-            record, stop_record = indexes[shard].first_records[group : group + 2] + bases[RECORDS][shard]
-            row, stop_row = indexes[shard].first_rows[group : group + 2] + bases[ROWS][shard]
+        for (shard, run), columns in zip(groups, loaded):
+            record, stop_record = indexes[shard].first_records[[run.start, run.stop]] + bases[RECORDS][shard]
+            row, stop_row = indexes[shard].first_rows[[run.start, run.stop]] + bases[ROWS][shard]
             slot = len(self)
             own_row = self._row_starts.values[-1]
             self._append(columns, len(self._groups) + len(entries))
@@ -194,10 +193,10 @@ class Table:
         }
 
     def _append(self, columns: dict[str, Any], group: int) -> None:
-        rows = index.numbers(columns[index.ROWS])
-        count = len(rows)
-        self._group_of.extend(np.full(count, group))
-        self._row_starts.extend(boundaries(rows)[1:] + self._row_starts.values[-1])
+        count = len(columns["key"])
+        self._group_of.extend(np.broadcast_to(group, count))
+        if index.ROWS in columns:
+            self._row_starts.extend(index.numbers(columns[index.ROWS]).cumsum() + self._row_starts.values[-1])
         for name, valid in self._valid.items():
             valid.extend(validity(columns.get(name), count))
         for name, plain in self._plain.items():
@@ -207,6 +206,16 @@ class Table:
             values, starts = _lists(columns.get(name), count, lists.values.dtype)
             self._list_starts[name].extend(starts[1:] + (len(lists.values) - starts[0]))
             lists.extend(values[starts[0] : starts[-1]])
+
+
+def _runs(groups: list[int]) -> list[range]:
+    runs: list[range] = []
+    for group in groups:
+        if runs and runs[-1].stop == group and len(runs[-1]) < _GROUPS_AT_ONCE:
+            runs[-1] = range(runs[-1].start, group + 1)
+        else:
+            runs.append(range(group, group + 1))
+    return runs
 
 
 # Arrow's buffers are read directly, because its `to_numpy` imports pandas.
