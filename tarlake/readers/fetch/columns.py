@@ -192,6 +192,8 @@ def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placem
         for group, (size, place, read) in longest.items():
             try:
                 codec.decode_group(data.data[place : place + size], wanted[group])
+            except MissingExtraError:
+                raise
             except ValueError as error:
                 raise Undecodable(read, f"cannot be decoded ({error})") from None
         return raw.finish(step, data)
