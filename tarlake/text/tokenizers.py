@@ -50,6 +50,11 @@ class Tokenizer(ABC):
     vocab_size: int
     end_of_text: int | None
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The smallest that holds every id."""
+        return np.min_scalar_type(max(self.vocab_size, 1) - 1)
+
     def encode(self, text: str) -> list[int]:
         """The ids of the text, with none added before or after."""
         if not isinstance(text, str):

@@ -21,7 +21,7 @@ from tarlake.writers.ledger import REPEAT, Ledger, Mark, terms_of
 from tarlake.writers.packing.packer import GROUPED
 from tarlake.writers.parts.assembly import Assembly
 from tarlake.writers.parts.journal import Journal
-from tarlake.writers.parts.keys import PartKeys
+from tarlake.writers.parts.keys import KeyOrigin, PartKeys
 from tarlake.writers.parts.part import Part, Recipe, runs_of
 from tarlake.writers.parts.publication import Publication
 from tarlake.writers.provenance import provenance
@@ -132,6 +132,7 @@ class Conversion:
         users_parts: list[tuple[Any, Mark]] | None = None,
         depends_on: Callable[[int], str] = lambda number: "",
         is_current: Callable[[Any], bool] = lambda result: True,
+        key_origin: KeyOrigin | None = None,
     ) -> int:
         """Convert every unit, commit their records in the units' order, and give the new version.
 
@@ -151,6 +152,8 @@ class Conversion:
                 where a converter's append ends its keys with a hash.
             depends_on: For a part's number, text that changes with anything else that its records do.
             is_current: Given what `convert` returned in an earlier run, whether its records still hold.
+            key_origin: For a converter whose keys are the user's, and differ from each other. An append
+                then checks them against the dataset's, and ends them with no hash.
         """
         origin = provenance(converter, options, self.sources)
         terms = terms_of(origin, is_partial=serial)
@@ -161,7 +164,12 @@ class Conversion:
             return self._place.version
         schema = self.base.schema if self.base else Schema()
         names = frozenset(field_names(timed)), frozenset(measured_fields(stats, self.base))
-        tag = self._tag() if users_parts is None and self.mode == "append" else ""
+        keys = None
+        if users_parts is not None:
+            keys = PartKeys(self.store, lambda number, key: f"the part {users_parts[number][0]!r:.200}")
+        elif key_origin is not None and self.mode == "append":
+            keys = PartKeys(self.store, key_origin)
+        tag = self._tag() if keys is None and self.mode == "append" else ""
         if self.grouped is not None:
             grouped = self.grouped
         # A serial write's units depend on those before them, so no later run may keep its parts.
@@ -172,7 +180,6 @@ class Conversion:
             Part(number, file_hash(f"{plan} {number} {depends_on(number)}".encode()), run)
             for number, run in enumerate(runs)
         )
-        keys = None if users_parts is None else PartKeys(self.store, [part for part, _ in users_parts])
         transaction = Transaction(self._place, origin)
         change = transaction.change
         change.continues = continue_sequence

@@ -1,6 +1,8 @@
 """What a converter is made of: a list of units, and a function that turns one unit into records."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -64,3 +66,22 @@ AnyUnit = TypeVar("AnyUnit", bound=Unit)
 
 # It is picklable, may run in another process or on another machine, and returns None or small JSON values.
 Convert: TypeAlias = Callable[[AnyUnit, Output], Any]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
+    """`function` of each item, on an output's threads. Only a few items for each thread are held at once."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    waiting: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads, thread_name_prefix="tarlake-encode") as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from tarlake.writers.inputs import decoding
 from tarlake.writers.inputs.decoding import BadRow
 
@@ -12,6 +14,7 @@ from tarlake.writers.inputs.decoding import BadRow
 _BLANKS = " \t\n\ufeff\x1a"
 _AFTER_BLANKS = re.compile(f"[^{_BLANKS}]")
 _DECODER = json.JSONDecoder(strict=False)
+_strictly = msgspec.json.Decoder().decode  # several times as fast
 _REMEDY = "Mend it, or copy the file again if it was cut."
 _LONGEST_WORD = 12  # a fault this near the end of the text may be a word or an escape that goes on
 
@@ -19,17 +22,25 @@ _LONGEST_WORD = 12  # a fault this near the end of the text may be a word or an 
 def of_lines(text: Iterable[str]) -> Iterator[tuple[int, Any]]:
     """Each row's line number, and its value. Blank lines are not rows."""
     for number, line in enumerate(decoding.lines(text), 1):
-        if not (content := line.strip(_BLANKS)) or content.isspace():
-            continue
         try:
-            yield number, _DECODER.decode(content)
-        except (ValueError, RecursionError) as error:
-            fault = (
-                f"{error.msg}: column {error.colno:,}" if isinstance(error, json.JSONDecodeError) else error
-            )
-            raise BadRow(
-                number, f"is not JSON ({fault}). JSON Lines has one whole object a line. {_REMEDY}"
-            ) from None
+            row = _strictly(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            content = line.strip(_BLANKS)
+            if not content or content.isspace():
+                continue
+            row = _leniently(number, content)
+        yield number, row
+
+
+def _leniently(number: int, content: str) -> Any:
+    """Also NaN, a control character in a string and half of a surrogate pair, as Python writes them."""
+    try:
+        return _DECODER.decode(content)
+    except (ValueError, RecursionError) as error:
+        fault = f"{error.msg}: column {error.colno:,}" if isinstance(error, json.JSONDecodeError) else error
+        raise BadRow(
+            number, f"is not JSON ({fault}). JSON Lines has one whole object a line. {_REMEDY}"
+        ) from None
 
 
 def of_values(text: Iterable[str]) -> Iterator[tuple[int, Any]]:

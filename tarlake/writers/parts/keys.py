@@ -1,8 +1,8 @@
 """Refuses a key that two parts give, or that the dataset has. A converter's own keys need no such check."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import compress
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,13 +15,16 @@ from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers.packing.keys import hashes_of, keys_of
 
+# Given a part's number and one of its keys, it says where that comes from, for a message.
+KeyOrigin: TypeAlias = Callable[[int, str], str]
+
 
 class PartKeys:
-    """Holds a hash of each key. `parts` are the user's values, for messages."""
+    """Holds a hash of each key."""
 
-    def __init__(self, store: Store, parts: list[Any]) -> None:
+    def __init__(self, store: Store, origin: KeyOrigin) -> None:
         self._store = store
-        self._parts = parts
+        self._origin = origin
         self._shards: list[tuple[int, Shard, Words]] = []  # each with its part's number
         self._sorted = np.empty(0, np.uint64)
         self._count = 0
@@ -47,9 +50,6 @@ class PartKeys:
         each(lambda one: self._compare(*one, deleted), new, self._store.threads)
         self._compared.update(shard.path for shard in version.shards)
 
-    def _describe(self, number: int) -> str:
-        return f"the part {self._parts[number]!r:.200}"
-
     def _compare(self, shard: Shard, first: int, deleted: deletions.Runs) -> None:
         keys = list(compress(keys_of(self._store, shard), ~deleted.mask(first, shard.records)))
         hashes = hashes_of(keys)
@@ -57,8 +57,8 @@ class PartKeys:
         owners = self._owners(hashes[is_shared])
         if (key := next(filter(owners.__contains__, keys), None)) is not None:
             raise InputError(
-                f"{self._store} has the key {key!r} already, which {self._describe(owners[key])} gives too. "
-                "Leave out the parts that the dataset has, or give each record its own key."
+                f"{self._store} has the key {key!r} already, which {self._origin(owners[key], key)} gives "
+                "too. Leave out what the dataset has, or give each record its own key."
             )
 
     def _owners(self, suspects: Words) -> dict[str, int]:
@@ -70,8 +70,8 @@ class PartKeys:
             for key in map(keys.__getitem__, places):
                 if owners.setdefault(key, number) != number:
                     raise InputError(
-                        f"The key {key!r} comes from both {self._describe(owners[key])} and "
-                        f"{self._describe(number)}. Give each record its own key, such as one that starts "
-                        "with the name of its part."
+                        f"The key {key!r} comes from both {self._origin(owners[key], key)} and "
+                        f"{self._origin(number, key)}. Give each record its own key, such as one that "
+                        "starts with the name of its part."
                     )
         return owners

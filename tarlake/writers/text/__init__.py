@@ -1,29 +1,33 @@
 """`write text`: a corpus as one sequence of token ids."""
 
-from collections import Counter, deque
+import logging
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Unpack
 
 import numpy as np
 
 from tarlake.errors import InputError, listing, whole_number
-from tarlake.manifests import versions
 from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
 from tarlake.text.tokenizers import CharTokenizer, Ids, LimitedTokenizer, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.inputs.forms import BY_SUFFIX, Form
+from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sources import Location, Locations, Source
-from tarlake.writers.text.corpus import Corpus, Span
+from tarlake.writers.rows.reader import Reader, Span
+from tarlake.writers.text.corpus import Corpus, text_files
+from tarlake.writers.text.inherited import inherited
 from tarlake.writers.text.passages import RECORD_OVERHEAD, Cutter, Passage
-from tarlake.writers.units import Output
+from tarlake.writers.units import Output, in_order
 
-FIELD, SEQUENCE = "tokens", "corpus"
+log = logging.getLogger("tarlake")
+
+FIELD = "tokens"
+SEQUENCE = "corpus"
 
 _MOST_RECORD_TOKENS, _FEWEST_RECORD_TOKENS = 1 << 18, 256
 _FEWEST_RECORDS_IN_SHARD = 4
@@ -56,16 +60,14 @@ def write_text(
     """
     limit = None if vocab_size is None else whole_number("vocab_size", vocab_size, 1)
     job = Conversion(url, **settings)
-    if format not in (None, *Form):
-        raise InputError(f"The format {format!r} is unknown. Use one of {listing(map(str, Form))}.")
-    corpus = Corpus(column, encoding, None if format is None else Form(format))
-    files = corpus.files(job.find(sources, BY_SUFFIX), job.skipped)
+    corpus = Corpus(Reader.of(("text" if column is None else column,), encoding, format))
+    files = text_files(job, corpus.reader, sources, column)
     if job.base is None:
         tokenizer = "gpt2" if tokenizer is None else tokenizer
         chosen = _new_tokenizer(job, corpus, files, tokenizer)
         asset = (chosen if limit is None else LimitedTokenizer(chosen, limit)).dump()
     else:
-        chosen, limit, asset = _inherited(job, tokenizer, limit)
+        chosen, limit, asset = inherited(job, tokenizer, limit)
     table = next((file.source for file in files if file.form is not Form.text), None)
     if table and chosen.vocab_size and chosen.end_of_text is None:
         raise InputError(
@@ -85,13 +87,25 @@ def write_text(
     encoder = _Encoder(corpus, chosen, limit, dtype, length)
     cutter = Cutter(corpus, chosen, encoder.density(files[0]), job.shard_size)
     digest = file_hash(asset)  # what a name stands for may change between runs
+
+    def finish(results: list[list[str]]) -> dict[str, bytes]:
+        others = dict.fromkeys(chain(corpus.columns, *results))
+        others.pop(corpus.reader.column, None)
+        if others:
+            log.warning(
+                "One run of tokens has no place for the rows' other columns, so it lacks %s. To keep them, "
+                "use `tarlake write documents` with --meta.",
+                listing(others),
+            )
+        return {tokenizers.ASSET: asset}
+
     return job.run(
         "text",
         options,
         cutter.passages(files, job.skipped),
         encoder,
         timed=[FIELD],
-        assets=lambda results: {tokenizers.ASSET: asset},
+        assets=finish,
         continue_sequence=True,
         depends_on=lambda number: digest,
     )
@@ -99,7 +113,7 @@ def write_text(
 
 @dataclass(frozen=True)
 class _Encoder:
-    """Turns a passage into records of `length` ids below `limit`."""
+    """Turns a passage into records of `length` ids below `limit`, and gives the columns that it has met."""
 
     corpus: Corpus
     tokenizer: Tokenizer
@@ -107,7 +121,7 @@ class _Encoder:
     dtype: np.dtype[Any]
     length: int
 
-    def __call__(self, passage: Passage, output: Output) -> None:
+    def __call__(self, passage: Passage, output: Output) -> list[str]:
         skipped: Counter[str] = Counter()
         groups = passage.groups(self.corpus, self.tokenizer, skipped, output.advance)
         with closing(_encode(self.tokenizer, groups, output.threads)) as ids:
@@ -118,6 +132,7 @@ class _Encoder:
                 output.write(key, {f"{FIELD}.npy": tokens}, sequence=SEQUENCE)
         for reason, count in skipped.items():
             output.skip(reason, count)
+        return list(self.corpus.columns)
 
     def density(self, file: Span) -> float:
         """About the bytes of shards that a byte of text gives, to judge by the start of a source."""
@@ -134,34 +149,6 @@ def _new_tokenizer(job: Conversion, corpus: Corpus, files: list[Span], name: str
     return CharTokenizer(corpus.characters(files, job.advance))
 
 
-def _stored(job: Conversion, asset: str) -> bytes | None:
-    file = job.base.assets.get(asset) if job.base else None
-    return None if file is None else versions.read_checked(job.store, file)
-
-
-def _inherited(job: Conversion, name: str | None, limit: int | None) -> tuple[Tokenizer, int | None, bytes]:
-    """The dataset's whole tokenizer, its limit and its asset. Raises if the user named others."""
-    asset = _stored(job, tokenizers.ASSET)
-    if asset is None:
-        raise InputError(f"{job.store} is not a text dataset: it has no tokenizer. Write to another place.")
-    own = tokenizers.load(asset, _stored(job, tokenizers.LIMIT_ASSET))
-    own_limit = None
-    if isinstance(own, LimitedTokenizer):
-        own_limit = own.limit
-        own = own.whole
-    if name is not None and not (
-        isinstance(own, CharTokenizer) if name == "char" else published.find(name).dump() == own.dump()
-    ):
-        raise InputError(
-            f"{job.store} was written with another tokenizer than {name!r}, so their ids would not agree. "
-            "Leave --tokenizer out to use the dataset's own, or use --mode overwrite."
-        )
-    if limit not in (None, own_limit):
-        was = "without --vocab-size" if own_limit is None else f"with --vocab-size {own_limit}"
-        raise InputError(f"{job.store} was written {was}. Leave it out to append, or use --mode overwrite.")
-    return own, own_limit, asset
-
-
 def _encode(
     tokenizer: Tokenizer, groups: Iterable[tuple[Source, list[pieces.Piece]]], workers: int
 ) -> Generator[Ids, None, None]:
@@ -176,16 +163,9 @@ def _encode(
                 remedy = "An append cannot add characters: write all of the text again with --mode overwrite."
             raise InputError(f"Cannot encode {source}. {error} {remedy}") from None
 
-    if workers == 1 or isinstance(tokenizer, CharTokenizer):  # a look-up costs less than a hand-over
-        yield from (encode(*group) for group in groups)
-        return
-    waiting: deque[Future[Ids]] = deque()
-    with ThreadPoolExecutor(workers, thread_name_prefix="tarlake-encode") as pool:
-        for group in groups:
-            waiting.append(pool.submit(encode, *group))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    if isinstance(tokenizer, CharTokenizer):  # a look-up costs less than a hand-over
+        workers = 1
+    return in_order(lambda group: encode(*group), groups, workers)
 
 
 def _below(limit: int, blocks: Iterable[Ids], skipped: Counter[str]) -> Iterator[Ids]:

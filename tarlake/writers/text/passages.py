@@ -1,6 +1,5 @@
 """A corpus cut into units of about equal size, at places where the tokenizer cannot merge across."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,10 +11,11 @@ import msgspec
 from tarlake.text import pieces
 from tarlake.text.pieces import Piece
 from tarlake.text.tokenizers import CharTokenizer, Tokenizer
-from tarlake.writers.inputs import compression, decoding, tables
+from tarlake.writers.inputs import decoding, tables
 from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.sources import Source
-from tarlake.writers.text.corpus import Corpus, OnRead, Span
+from tarlake.writers.rows.reader import OnRead, Span
+from tarlake.writers.text.corpus import Continued, Corpus
 
 RECORD_OVERHEAD = 1152  # at most, in headers and padding
 
@@ -23,8 +23,6 @@ _FEWEST_BYTES, _MOST_CARRIED = 16 << 10, 4 << 20  # of text in a unit
 _LEAD, _SEARCH = 2 << 10, 64 << 10  # the bytes read before a place that may be cut, and in all
 _TRIES = 50
 _WORD_END, _LINE_END = re.compile(rb"(?<=\S)[ \r\n]"), re.compile(rb"(?<=\n)")
-_ASCII_IS_ASCII = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")  # encodings that can be entered anywhere
-_PACKED, _PARQUET = 3.5, 2  # about how much text a stored byte holds
 _LARGE_SHARE = 1 / 8
 
 
@@ -87,31 +85,21 @@ class Cutter:
 
     def _of(self, file: Span, total: int, skipped: Counter[str]) -> Iterator[Passage]:
         source = file.source
-        growth = _PACKED if source.is_named_compressed else 1
-        if file.form is Form.parquet:
-            growth = _PARQUET
-        whole = Passage((file,), int(source.size * growth * self.density), source.size)
-        if source.size * growth <= self._target:
+        whole = Passage((file,), int(file.volume * self.density), source.size)
+        if file.volume <= self._target:
             yield whole
         elif file.form is Form.parquet:
-            groups = tables.row_groups(source, self.corpus.text_column)
+            groups = tables.row_groups(source, self.corpus.reader.column)
             text = sum(groups) or 1
             for number, size in enumerate(groups):
                 span = replace(file, start=number, stop=number + 1)
                 yield Passage((span,), int(size * self.density), source.size * size // text)
-        elif file.form in (Form.text, Form.jsonl) and (encoding := self._enterable(source)):
+        elif file.form in (Form.text, Form.jsonl) and (encoding := self.corpus.reader.enterable(source)):
             yield from self._ranges(file, encoding)
         elif source.size > _LARGE_SHARE * total and whole.size > self.shard_size:
             yield from self._carried(file, skipped)  # or one worker would have most of the work
         else:
             yield whole
-
-    def _enterable(self, source: Source) -> str | None:
-        head = source.read(0, _LEAD)
-        encoding = codecs.lookup(decoding.encoding_of(head, self.corpus.encoding)).name
-        return (
-            encoding if _ASCII_IS_ASCII.fullmatch(encoding) and not compression.compression_of(head) else None
-        )
 
     def _ranges(self, file: Span, encoding: str) -> Iterator[Passage]:
         source = file.source
@@ -135,7 +123,7 @@ class Cutter:
                 decoding.excerpt(side, encoding) for side in (window[:at], window[at : at + _LEAD])
             )
             if not before[-1:].isspace() and (context := pieces.context(self.tokenizer, before, after)):
-                return replace(span, context=context)
+                return Continued(span.source, span.form, span.start, None, encoding, context)
         return None
 
     def _carried(self, file: Span, skipped: Counter[str]) -> Iterator[Passage]:

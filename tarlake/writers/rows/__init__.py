@@ -1,0 +1,1 @@
+"""What the converters of tables share: reading rows, surveying them, and their keys and metadata."""

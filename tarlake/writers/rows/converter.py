@@ -1,0 +1,111 @@
+"""Turns a unit of rows into records, wherever there is a free core."""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tarlake.errors import InputError
+from tarlake.writers.inputs.decoding import BadRow
+from tarlake.writers.rows.batches import Rows
+from tarlake.writers.rows.labels import Labels
+from tarlake.writers.rows.reader import OnRead, Reader, Span
+from tarlake.writers.rows.stretches import Stretch
+from tarlake.writers.units import Output, in_order
+
+_MARGIN = 1.05  # a part that turns out too large ends in a sliver of a shard
+_RECORD_BYTES = 24  # about what a record takes in a group's table
+
+
+class Records(NamedTuple):
+    """The fields of some rows, as columns. A None is a field that the record lacks.
+
+    Attributes:
+        kept: Whether each row has a record, and so an entry in the columns. None if all have.
+        counts: What to tell the user of, by how many rows it is true of.
+    """
+
+    fields: dict[str, Any]
+    kept: list[bool] | None = None
+    counts: Mapping[str, int] = {}
+
+
+# It is picklable, may run on several threads, and may raise `BadRow`.
+Encode: TypeAlias = Callable[[Span, Rows], Records]
+
+
+@dataclass(frozen=True)
+class RowUnit:
+    """The rows of some spans, from number `first` on. `data` has them if the parent had to read them."""
+
+    spans: tuple[Span, ...]
+    first: int
+    size: int
+    work: int
+    data: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Reads the `paths` of a unit's rows, and writes their records. It gives the counts of `Records`."""
+
+    reader: Reader
+    paths: list[str] | None
+    labels: Labels
+    encode: Encode
+
+    def __call__(self, unit: RowUnit, output: Output) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        number = unit.first
+        with closing(in_order(self._encoded, self.batches(unit, output.advance), output.threads)) as encoded:
+            for span, rows, records in encoded:
+                with self.reader.naming_rows(span):
+                    self._write(rows, number, records, output)
+                number += len(rows)
+                for message, count in records.counts.items():
+                    counts[message] = counts.get(message, 0) + count
+        return {message: count for message, count in counts.items() if count}
+
+    def batches(self, unit: RowUnit | Stretch, on_read: OnRead) -> Iterator[tuple[Span, Rows]]:
+        if isinstance(unit, RowUnit) and unit.data:
+            yield from pickle.loads(unit.data)  # the parent of this write made it
+        for span in unit.spans:
+            with self.reader.naming_rows(span):
+                for rows in self.reader.batches(span, self.paths, on_read):
+                    yield span, rows
+
+    def density(self, stretch: Stretch) -> float:
+        """About the bytes of shards that a byte of rows gives, to judge by the first of them."""
+        _, rows, records = self._encoded(next(self.batches(stretch, lambda size: None)))
+        values = [value for column in records.fields.values() for value in column]
+        size = sum(map(_size, values)) + _RECORD_BYTES * len(rows)
+        return _MARGIN * size / max(rows.volume, 1)
+
+    def _encoded(self, batch: tuple[Span, Rows]) -> tuple[Span, Rows, Records]:
+        span, rows = batch
+        with self.reader.naming_rows(span):
+            return span, rows, self.encode(span, rows)
+
+    def _write(self, rows: Rows, number: int, records: Records, output: Output) -> None:
+        keys = self.labels.keys(rows, number)
+        metadata = self.labels.metadata(rows)
+        lines = rows.lines
+        if records.kept is not None:
+            output.skip("null_row", records.kept.count(False))
+            keys = list(compress(keys, records.kept))
+            lines = list(compress(lines, records.kept))
+            metadata = {name: list(compress(values, records.kept)) for name, values in metadata.items()}
+        try:
+            output.write_batch(keys, records.fields, metadata)
+        except InputError as error:
+            raise BadRow(lines[0], f"or one soon after it, cannot be stored. {error}") from None
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.nbytes
+    return len(value if isinstance(value, bytes | str) else str(value))
