@@ -133,6 +133,7 @@ class Conversion:
         depends_on: Callable[[int], str] = lambda number: "",
         is_current: Callable[[Any], bool] = lambda result: True,
         key_origin: KeyOrigin | None = None,
+        rates: Mapping[str, float] = {},
     ) -> int:
         """Convert every unit, commit their records in the units' order, and give the new version.
 
@@ -154,6 +155,7 @@ class Conversion:
             is_current: Given what `convert` returned in an earlier run, whether its records still hold.
             key_origin: For a converter whose keys are the user's, and differ from each other. An append
                 then checks them against the dataset's, and ends them with no hash.
+            rates: The rows a second of those timed fields that have one rate in all these records.
         """
         origin = provenance(converter, options, self.sources)
         terms = terms_of(origin, is_partial=serial)
@@ -183,6 +185,7 @@ class Conversion:
         transaction = Transaction(self._place, origin)
         change = transaction.change
         change.continues = continue_sequence
+        change.rates = dict(rates)
         assembly = Assembly(change, None if self._repeat else self.base, keys)
         journal = Journal(self.store, change.id, is_current)
         with Publication(transaction, journal, assembly, self.advance) as write:
