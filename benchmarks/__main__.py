@@ -19,6 +19,7 @@ NAMES = [
     "start",
     "s3",
     "convert",
+    "documents",
     "trimodal",
     "chess",
     "fast",
