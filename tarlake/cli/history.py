@@ -6,7 +6,7 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.commits import deed
-from tarlake.cli.info import brief, describe_field
+from tarlake.cli.info import brief
 from tarlake.cli.output import DAMAGE, counted, say, say_json, say_table
 from tarlake.errors import InputError
 from tarlake.sizes import format_size
@@ -105,6 +105,8 @@ def diff(
 
 
 def _both(section: str, old: Any, new: Any) -> str:
+    from tarlake.preview.wording import describe_field
+
     def shown(value: Any) -> str:
         if value is None:
             return "absent"

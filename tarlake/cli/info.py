@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tarlake.cli import options
-from tarlake.cli.output import counted, reasons, say, say_json, say_table
+from tarlake.cli.output import complain, counted, reasons, say, say_json, say_table
 from tarlake.sizes import format_size
 
-_SHOWN_SHARDS, _SHOWN_SOURCES = 10, 5
+_SHOWN_SHARDS = 10
+_SHOWN_SOURCES = 5
 _SHOWN_CHARACTERS = 200
 
 
@@ -18,26 +19,31 @@ def info(
     as_json: options.Json = False,
     storage_option: options.StorageOptions = None,
 ) -> None:
-    """Describe a dataset from its manifest, without reading a shard."""
-    from tarlake.manifests import versions
-    from tarlake.manifests.summary import summarize
+    """Describe a dataset and what takes its space, without reading a shard."""
+    from tarlake.preview.overview import overview, snapshot_of
     from tarlake.storage.store import Store
 
-    store = Store.at(dataset, options.storage_options(storage_option))
-    summary = summarize(store, versions.load(store, version))
+    summary = overview(snapshot_of(Store.at(dataset, options.storage_options(storage_option)), version))
     if as_json:
         say_json(summary)
     else:
         show(summary)
+    for note in summary["notes"]:
+        complain(note)
 
 
 def show(summary: dict[str, Any]) -> None:
-    """Print what `summarize` gives, for people."""
-    commit, shards = summary["commit"], summary["shards"]
+    """Print what `overview` gives, for people."""
+    from tarlake.preview.wording import content_rows, field_row, totals
+
+    commit = summary["commit"]
+    shards = summary["shards"]
+    counts = totals(summary)
+    counts["size"] += f" in {counted(len(shards), 'shard')}"
     overview = [
         ("version", f"{summary['version']} ({commit['mode']} at {commit['time']}, commit {commit['id']})"),
-        ("records", f"{summary['records']:,}"),
-        ("size", f"{format_size(summary['bytes'])} in {counted(len(shards), 'shard')}"),
+        *counts.items(),
+        *content_rows(summary),
     ]
     if summary["deleted"]:
         overview.append(
@@ -45,15 +51,16 @@ def show(summary: dict[str, Any]) -> None:
         )
     if adopted := sum(shard["adopted"] for shard in shards):
         overview.append(("adopted", f"{counted(adopted, 'shard')}, read in place"))
-    if summary["rows"]:
-        overview.append(("rows", f"{summary['rows']:,} in {counted(summary['sequences'], 'sequence')}"))
     if summary["skipped"]:
         overview.append(("skipped", reasons(summary["skipped"])))
     statistics = "Statistics"
     if summary["stats_include_deleted"]:
         statistics += " (they include deleted records until `tarlake compact`)"
     sections: dict[str, list[Any]] = {
-        "Fields": [(name, *describe_field(field)) for name, field in summary["fields"].items()],
+        "Fields": [field_row(summary, name) for name in summary["fields"]],
+        "Channels": [
+            (name, brief(", ".join(names))) for name, names in summary["content"].get("channels", {}).items()
+        ],
         "Metadata": [
             (name, column["type"], "nullable" if column["nullable"] else "")
             for name, column in summary["metadata"].items()
@@ -84,7 +91,8 @@ def show(summary: dict[str, Any]) -> None:
 
 def _provenance(provenance: dict[str, Any]) -> list[tuple[str, str]]:
     """A converter's options and sources get a line each. A `Writer`'s provenance may have any form."""
-    rest, rows = dict(provenance), []
+    rest = dict(provenance)
+    rows = []
     if isinstance(chosen := rest.get("options"), dict):
         del rest["options"]
         rows += [(name, brief(value)) for name, value in chosen.items()]
@@ -92,20 +100,14 @@ def _provenance(provenance: dict[str, Any]) -> list[tuple[str, str]]:
         case {"sources": list(sources), "source_count": int(count)} if all(map(_is_source, sources)):
             del rest["sources"], rest["source_count"]
             shown = [f"{one['url']} ({format_size(one['bytes'])})" for one in sources[:_SHOWN_SOURCES]]
-            shown += [f"and {count - len(shown):,} more"] * (count > len(shown))
+            if count > len(shown):
+                shown.append(f"and {count - len(shown):,} more")
             rows += [("" if at else "sources", line) for at, line in enumerate(shown)]
     return [*((name, brief(value)) for name, value in rest.items()), *rows]
 
 
 def _is_source(value: Any) -> bool:
     return isinstance(value, dict) and "url" in value and isinstance(value.get("bytes"), int)
-
-
-def describe_field(field: dict[str, Any]) -> tuple[str, str, str]:
-    from tarlake.manifests.schema import format_shape
-
-    values = "" if field["shape"] is None else f"{field['dtype']} {format_shape(field['shape'])}"
-    return field["codec"], values, ", ".join(flag for flag in ("timed", "optional") if field[flag])
 
 
 def _statistics(values: dict[str, list[Any]]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""What `tarlake info` says of a version. It comes from the manifest alone."""
+"""A manifest as plain values. `tarlake info` adds to them what the index and the assets tell."""
 
 from typing import Any
 

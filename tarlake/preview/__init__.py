@@ -1,1 +1,1 @@
-"""Looking at a dataset: its examples as text and as pictures, a page, and a table for notebooks."""
+"""Looking at a dataset or a batch: an overview, and examples as text and as pictures."""

@@ -89,10 +89,10 @@ def _npy(member: Member) -> Array:
     if member.codec is codecs.NPY and not member.is_compressed:  # in a group it has no header
         dtype = npy.parse_dtype(member.field.dtype or "")
         offset = member.size - dtype.itemsize * math.prod(member.shape)
-        return Array(dtype, member.shape, member.read, offset, member.store.threads)
+        return Array(dtype, member.shape, member.read, offset, member.snapshot.store.threads)
     if not member.is_compressed:
         dtype, shape, is_plain = foreign_arrays.describe_npy(member.read(0, PIECE), member.size)
         if is_plain:
             offset = member.size - dtype.itemsize * math.prod(shape)
-            return Array(dtype, shape, member.read, offset, member.store.threads)
+            return Array(dtype, shape, member.read, offset, member.snapshot.store.threads)
     return Array.of(foreign_arrays.decode_npy(member.whole()))

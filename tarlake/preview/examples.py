@@ -1,77 +1,86 @@
-"""Records with each of their fields drawn."""
+"""Stored records and sequences, with each of their fields drawn."""
 
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from tarlake.markup import shortened
 from tarlake.preview.arrays import arrays_of
-from tarlake.preview.figure import Assets, Figure, Subject, first_of
-from tarlake.preview.kinds import KINDS, plain
+from tarlake.preview.assets import Assets
+from tarlake.preview.choice import Choice
+from tarlake.preview.figure import Subject, first_of
 from tarlake.preview.members import Member
+from tarlake.preview.panels import MOST_FIELDS, UNDRAWABLE, Panel, figure_of
 from tarlake.preview.records import Listing, listings
-from tarlake.readers.views.snapshot import Snapshot
+from tarlake.preview.rows import timed_array
+from tarlake.shards.checksums import checksum
 from tarlake.sizes import format_size
 
-_FIELDS, _ARRAYS_A_FIELD = 48, 12
-# InputError is a ValueError. Damage and a failing store are not, and end the command.
-_UNDRAWABLE = ValueError, RecursionError, zipfile.BadZipFile
-
-
-@dataclass(frozen=True)
-class Panel:
-    """A field, or one array of it. `form` is its dtype and shape, or else its extension and size."""
-
-    name: str
-    form: str
-    figure: Figure
+_ARRAYS_A_FIELD = 12
+_NAME_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class Example:
-    record: Listing
+    listing: Listing
     panels: list[Panel]
     notes: list[str]
 
+    @property
+    def title(self) -> str:
+        listing = self.listing
+        if listing.noun == "sequence" and listing.sequence:
+            return shortened(listing.sequence, _NAME_CHARACTERS)
+        return listing.key
 
-def examples(snapshot: Snapshot, numbers: range) -> Iterator[Example]:
+    @property
+    def place(self) -> str:
+        """Where it lies, such as "sequence 2, rows 0 to 415, keys 000000006 to 000000008"."""
+        listing = self.listing
+        parts = [f"{listing.noun} {listing.number:,}"]
+        if listing.rows:
+            parts.append(f"rows {listing.rows[0]:,} to {listing.rows[-1]:,}")
+        if len(listing.records) > 1:
+            parts.append(f"keys {listing.key} to {listing.last_key}")
+        elif listing.noun == "sequence":
+            parts.append(f"key {listing.key}")
+        elif listing.sequence is not None:
+            parts.append(f"sequence {shortened(listing.sequence, _NAME_CHARACTERS)}")
+        return ", ".join(parts)
+
+
+def examples(choice: Choice, numbers: range) -> Iterator[Example]:
     """Each is read when it is asked for. Raises `DamageError` if bytes that it needs are damaged."""
-    assets = Assets(snapshot)
-    for record in listings(snapshot, numbers):
-        members = record.members[:_FIELDS]
-        subjects = (Subject(member, None, record.metadata, assets) for member in members)
-        panels = [panel for subject in subjects for panel in _panels(subject)]
-        yield Example(record, panels, first_of(len(members), len(record.members), "fields"))
+    assets = Assets.of(choice.snapshot)
+    for listing in listings(choice, numbers):
+        members = listing.members[:MOST_FIELDS]
+        timed = {one.name: timed_array(one, listing.stored_rows) for one in members if one.field.timed}
+        seed = checksum(listing.key.encode()) >> 1  # the same on every page, and another for each record
+        panels = []
+        for member in members:
+            subject = Subject(member.name, assets, metadata=listing.metadata, others=timed, seed=seed)
+            if member.name in timed:
+                subject = replace(subject, array=timed[member.name], rows=listing.rows)
+                panels.append(Panel(member.name, str(subject.array), figure_of(subject)))
+            else:
+                panels += _untimed(subject, member)
+        yield Example(listing, panels, first_of(len(members), len(listing.members), "fields"))
 
 
-def _panels(subject: Subject) -> Iterator[Panel]:
-    member, notes = subject.member, []
+def _untimed(subject: Subject, member: Member) -> Iterator[Panel]:
+    notes = []
+    arrays = {}
     try:
         arrays = arrays_of(member)
-    except _UNDRAWABLE as error:
-        arrays, notes = {}, [str(error)]
+    except UNDRAWABLE as error:
+        notes.append(str(error))
     if not arrays:
-        yield Panel(member.name, _form(member), _figure(subject, notes))
+        yield Panel(member.name, _form(member), figure_of(replace(subject, payload=member), notes))
     for suffix, array in islice(arrays.items(), _ARRAYS_A_FIELD):
         notes = first_of(_ARRAYS_A_FIELD, len(arrays), "arrays of this field are shown")
-        yield Panel(member.name + suffix, str(array), _figure(replace(subject, array=array), notes))
-
-
-def _figure(subject: Subject, notes: list[str]) -> Figure:
-    figure, notes = None, list(notes)
-    for draw in KINDS:
-        try:
-            if figure := draw(subject):
-                break
-        except _UNDRAWABLE as error:
-            notes.append(str(error))
-    figure = figure or plain.draw(subject)
-    return replace(figure, notes=list(dict.fromkeys([*figure.notes, *notes])))
+        yield Panel(member.name + suffix, str(array), figure_of(replace(subject, array=array), notes))
 
 
 def _form(member: Member) -> str:
-    field = member.field
-    if member.frame_ends and field.shape:
-        return f"{field.dtype} {[len(member.frame_ends), *field.shape[1:]]}"
     size = format_size(member.size)
-    return size if field.extension == member.name else f"{field.extension}, {size}"
+    return size if member.field.extension == member.name else f"{member.field.extension}, {size}"

@@ -1,61 +1,67 @@
 """What each kind of picture is given, and what it gives back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-from tarlake.manifests import versions
 from tarlake.manifests.schema import MetaValue
 from tarlake.markup import Html
 from tarlake.preview.arrays import Array
-from tarlake.preview.members import Member
-from tarlake.readers.views.snapshot import Snapshot
-from tarlake.shards.checksums import checksum
-from tarlake.text import tokenizers
-from tarlake.well import stored
+from tarlake.preview.assets import Assets
+from tarlake.shards.codecs import Codec
 
 
-class Assets:
-    """The assets that help to draw, each read once if at all. One that the version lacks is None."""
+class Payload(Protocol):
+    """The bytes of a value that is no array, such as a caption or a JPEG file."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    @property
+    def codec(self) -> Codec: ...
 
-    @cached_property
-    def tokenizer(self) -> tokenizers.Tokenizer | None:
-        content = self._read(tokenizers.ASSET)
-        return None if content is None else tokenizers.load(content)
+    def start(self, most: int) -> tuple[bytes, bool]:
+        """Up to `most` bytes, and whether they are all."""
 
-    @cached_property
-    def well(self) -> stored.Description | None:
-        content = self._read(stored.ASSET)
-        return None if content is None else stored.describe(content)
-
-    def _read(self, name: str) -> bytes | None:
-        file = self._snapshot.manifest.assets.get(name)
-        return None if file is None else versions.read_checked(self._snapshot.store, file)
+    def whole(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A member, or one array of it."""
+    """One value of an example, from a shard or from a batch. It has an `array` or a `payload`.
 
-    member: Member
-    array: Array | None
-    metadata: Mapping[str, MetaValue]
+    Attributes:
+        rows: If the array's first axis is time, what to call each place on it.
+        others: All the example's arrays by name, such as the `loss_mask` of these tokens.
+        seed: For a sample of a mask on a stored value. None in a batch, which has its own masks.
+    """
+
+    name: str
     assets: Assets
+    array: Array | None = None
+    payload: Payload | None = None
+    rows: Sequence[int] | None = None
+    metadata: Mapping[str, MetaValue] = field(default_factory=dict)
+    others: Mapping[str, Array] = field(default_factory=dict)
+    seed: int | None = None
 
     @property
-    def seed(self) -> int:
-        """For a mask: the same on every page, and another for each record."""
-        return checksum(self.member.key.encode()) >> 1
+    def is_timed(self) -> bool:
+        return self.rows is not None
+
+    def row(self, place: int) -> int:
+        """What to call a place on the array's first axis."""
+        return place if self.rows is None else self.rows[place]
 
     def numbers(self, *ranks: int) -> Array | None:
         """The array, if it has one of these ranks and holds some numbers."""
         array = self.array
         fits = array is not None and len(array.shape) in ranks and array.dtype.kind in "biufc" and array.size
         return array if fits else None
+
+    def beside(self, name: str) -> Array | None:
+        """Another array of the example, if it has the shape of this one."""
+        other = self.others.get(name)
+        if other is None or self.array is None or other.shape != self.array.shape:
+            return None
+        return other
 
 
 @dataclass(frozen=True)

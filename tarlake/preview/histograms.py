@@ -3,17 +3,23 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from tarlake.manifests.model import Manifest
+from tarlake.manifests.schema import Column
 from tarlake.markup import Html, shortened, tag
+from tarlake.preview.choice import Choice
 from tarlake.preview.figure import first_of
-from tarlake.preview.records import sample
+from tarlake.preview.sample import sample
 from tarlake.preview.scales import Scale, label
-from tarlake.readers.views.snapshot import Snapshot
+from tarlake.readers.views.table import Table
 
-_COLUMNS, _BINS, _COMMONEST = 36, 24, 5
+_COLUMNS = 36
+_BINS = 24
+_COMMONEST = 5
 
 
 @dataclass(frozen=True)
@@ -22,23 +28,32 @@ class Histogram:
 
     bars: list[tuple[str, int]]
     ends: tuple[str, str] | None
-    rest: dict[str, int]  # the records that are in no bar, by reason
+    rest: dict[str, int]  # those that are in no bar, by reason
 
 
-def section(snapshot: Snapshot) -> list[Html]:
-    """For a page. It is empty if there is no metadata."""
-    columns = snapshot.manifest.metadata
-    if not (names := list(columns)[:_COLUMNS]):
+def columns_of(manifest: Manifest) -> dict[str, Column]:
+    """Those that get a histogram."""
+    return dict(islice(manifest.metadata.items(), _COLUMNS))
+
+
+def section(choice: Choice, table: Table) -> list[Html]:
+    """For a page, from a table of `columns_of`. A sequence counts once, however many records it has."""
+    manifest = choice.snapshot.manifest
+    columns = columns_of(manifest)
+    total = len(choice)
+    has_lengths = manifest.rows > 0 and total > 1
+    if not columns and not has_lengths:
         return []
-    found = sample(snapshot, {name: columns[name] for name in names})
-    cards = [
-        _card(name, columns[name].type, histogram(Counter(found[name]), columns[name].type)) for name in names
-    ]
-    seen = len(found[names[0]])
-    total = len(snapshot.live)
-    scope = f"A sample of {seen:,} of the" if seen < total else "All"
-    notes = [f"{scope} {total:,} records."] * (total > 1)
-    notes += first_of(len(names), len(columns), "columns")
+    slots, rows = sample(choice, table)
+    cards = []
+    if has_lengths:
+        cards.append(_card("rows", f"of a {choice.noun}", histogram(Counter(rows.tolist()), "int64")))
+    for name, column in columns.items():
+        cards.append(_card(name, column.type, histogram(Counter(table.values(name, slots)), column.type)))
+    notes = first_of(len(columns), len(manifest.metadata), "columns")
+    if total > 1:
+        scope = f"A sample of {len(slots):,} of the" if len(slots) < total else "All"
+        notes.insert(0, f"{scope} {total:,} {choice.noun}s.")
     return [tag("h2", "Metadata", tag("small", " ".join(notes))), tag("div", *cards, class_="histograms")]
 
 

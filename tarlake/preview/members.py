@@ -9,12 +9,12 @@ from typing import Any
 from tarlake.errors import DamageError, InputError, MissingFileError
 from tarlake.manifests import index, versions
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.snapshot import Snapshot
 from tarlake.readers.views.table import Table
 from tarlake.runs import ints
 from tarlake.shards.checksums import PIECE, checksum
 from tarlake.shards.codecs import BY_NAME, Codec
 from tarlake.sizes import format_size
-from tarlake.storage.store import Store
 
 MOST_BYTES = 32 << 20  # of one read, and of what it is decompressed to
 
@@ -28,13 +28,14 @@ class TooLarge(InputError):
 class Member:
     """One field of the record at a slot of a table."""
 
-    store: Store
-    shard: str
-    key: str
+    snapshot: Snapshot
     name: str
-    field: Field
     table: Table
     slot: int
+
+    @property
+    def field(self) -> Field:
+        return self.snapshot.manifest.fields[self.name]
 
     @property
     def size(self) -> int:
@@ -48,10 +49,6 @@ class Member:
             first, stop = self.table.rows(ints([self.slot]))
             return (int(stop[0] - first[0]), *shape[1:])
         return tuple(self._list(index.SHAPE) if None in shape else shape)
-
-    @property
-    def frame_ends(self) -> list[int]:
-        return self._list(index.FRAMES) if self.codec.has_frames else []
 
     @property
     def codec(self) -> Codec:
@@ -73,13 +70,13 @@ class Member:
         offset = int(self.table.column(index.OFFSET + self.name)[self.slot])
         checksums = self._list(index.CHECKSUMS)
         try:
-            data = memoryview(self.store.read_range(self.shard, offset + first, offset + last))
+            data = memoryview(self.snapshot.store.read_range(self._shard, offset + first, offset + last))
         except MissingFileError:
-            raise self._damage(f"is missing, and with it the record {self.key!r}") from None
+            raise self._damage(f"is missing, and with it the record {self._key!r}") from None
         for at in range(0, last - first, PIECE):
             if checksum(data[at : at + PIECE]) != checksums[(first + at) // PIECE]:
                 raise self._damage(
-                    f"is damaged: the field {self.name!r} of the record {self.key!r} fails its checksum"
+                    f"is damaged: the field {self.name!r} of the record {self._key!r} fails its checksum"
                 )
         return data[start - first : stop - first].tobytes()
 
@@ -106,10 +103,20 @@ class Member:
             raise TooLarge
         return content
 
+    @property
+    def _key(self) -> str:
+        return self.table.texts("key", ints([self.slot]))[0]
+
+    @property
+    def _shard(self) -> str:
+        return self.snapshot.manifest.shards[int(self.table.shards(ints([self.slot]))[0])].path
+
     def _list(self, prefix: str) -> list[int]:
         values, starts = self.table.lists(prefix + self.name)
         return list(values[starts[self.slot] : starts[self.slot + 1]].tolist())
 
     def _damage(self, fault: str) -> DamageError:
-        shard = self.store.name_of(self.shard)
-        return DamageError(f"The shard {shard} {fault}. {versions.restore_advice(self.store)}")
+        store = self.snapshot.store
+        return DamageError(
+            f"The shard {store.name_of(self._shard)} {fault}. {versions.restore_advice(store)}"
+        )

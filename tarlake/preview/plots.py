@@ -37,14 +37,14 @@ def trace(values: Floats, scale: Scale, colour: int, points: int) -> Html:
     return line(scale(values), colour)
 
 
-def plot(lines: Iterable[Html], scale: Scale, end: str, size: tuple[int, int]) -> Html:
-    """Lines in a frame, with the scale's ends on the left and `end` under the last row."""
+def plot(lines: Iterable[Html], scale: Scale, ends: tuple[str, str], size: tuple[int, int]) -> Html:
+    """Lines in a frame, with the scale's ends on the left, and `ends` under the first and the last row."""
     box = {"viewBox": f"0 0 {_UNITS} {_UNITS}", "preserveAspectRatio": "none"}
     return tag(
         "div",
         tag("div", tag("span", label(scale.high)), tag("span", label(scale.low)), class_="ends up"),
         tag("svg", *lines, width=size[0], height=size[1], role="img", aria_label=str(scale), **box),
-        tag("div", tag("span", "0"), tag("span", end), class_="ends along"),
+        tag("div", *(tag("span", end) for end in ends), class_="ends along"),
         class_="plot",
     )
 

@@ -18,6 +18,7 @@ Pixels: TypeAlias = NDArray[np.uint8]  # [H, W, 3]
 # Colour maps, from low to high.
 RISING = ("1b1f4b", "2a5a9e", "1fa198", "8fd05a", "fdf0a0")
 SIGNED = ("17408b", "6ba3d6", "f6f4ef", "ec8f5e", "9c1c2b")
+MARKED = (236, 112, 72)  # what a mask hides
 _UNUSABLE = (255, 0, 255)
 _SHADES = " .:-=+*#%@"
 _LINE, _LINES = 96, 12  # the room for pictures in a terminal

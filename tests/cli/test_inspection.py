@@ -54,15 +54,8 @@ def test_info_gives_each_fields_statistics_in_a_line_and_counts_what_is_not_fini
 
 
 def test_info_imports_no_heavy_library(dataset):
-    assert not modules_after("info", dataset) & {
-        "torch",
-        "numpy",
-        "pyarrow",
-        "polars",
-        "rich",
-        "s3fs",
-        "tiktoken",
-    }
+    heavy = {"torch", "pandas", "polars", "rich", "s3fs", "tiktoken", "tokenizers", "numba", "PIL"}
+    assert not modules_after("info", dataset) & heavy
 
 
 def test_verify_passes_an_intact_dataset(url):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import tarlake
-from tarlake.preview import page as pages
+from tarlake.preview import document
 from tarlake.storage.store import Store
 from tests.cli.commands import modules_after, run
 from tests.preview.pages import Page, examples, noise, one_record, page, picture_file
@@ -203,7 +203,7 @@ def test_what_expands_is_not_expanded(tmp_path):
 
 
 def test_a_full_page_says_that_it_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_BYTES", 1)
+    monkeypatch.setattr(document, "_MOST_BYTES", 1)
     drawn = page(numbered(tmp_path / "data", 5), tmp_path)
     assert len(drawn.all("article")) == 1
     assert "The page ends here" in drawn.text

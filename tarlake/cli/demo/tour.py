@@ -11,8 +11,7 @@ import torch
 from tarlake.cli import info
 from tarlake.cli.output import say, say_table
 from tarlake.errors import TarlakeError
-from tarlake.manifests import versions
-from tarlake.manifests.summary import summarize
+from tarlake.preview.overview import overview, snapshot_of
 from tarlake.readers.streams.feed import Feed
 from tarlake.storage.store import Store
 
@@ -34,8 +33,7 @@ class Tour(NamedTuple):
 
 def show(tour: Tour) -> None:
     for url in tour.urls:
-        store = Store.at(url)
-        info.show(summarize(store, versions.load(store)))
+        info.show(overview(snapshot_of(Store.at(url))))
         say()
 
     stream = tour.stream()

@@ -3,7 +3,18 @@
 One that raises `InputError` leaves the message as a note, and the subject to the next kind.
 """
 
-from tarlake.preview.kinds import chess, curves, features, fields, frames, pictures, sound, text
+from tarlake.preview.kinds import (
+    chess,
+    curves,
+    features,
+    fields,
+    flags,
+    frames,
+    pictures,
+    sound,
+    text,
+    tokens,
+)
 
 # From the most particular to the most general.
 KINDS = (
@@ -12,7 +23,9 @@ KINDS = (
     fields.draw_well,
     frames.draw,
     pictures.draw,
+    tokens.draw,
     text.draw,
+    flags.draw,
     curves.draw,
     features.draw,
     fields.draw,

@@ -1,5 +1,7 @@
 """A chess game: the board after its last move, and the moves."""
 
+from collections.abc import Sequence
+
 from tarlake.chess import vocabulary
 from tarlake.chess.diagrams import board_after
 from tarlake.markup import Html, tag
@@ -12,7 +14,7 @@ _AS_TEXT = "\ufe0e"  # or the pawn becomes an emoji
 
 def draw(subject: Subject) -> Figure | None:
     array = subject.numbers(1)
-    if array is None or subject.member.name != "tokens" or array.dtype != "uint16":
+    if array is None or subject.name != "tokens" or array.dtype != "uint16":
         return None
     outcome, *tokens = array.head(1 + _PLIES).tolist()
     own = vocabulary.of_outcome(outcome)
@@ -29,7 +31,7 @@ def draw(subject: Subject) -> Figure | None:
     listed = (tag("span", tag("i", number), " ", pair, " ") for number, pair in turns)
     markup = tag(
         "div",
-        _board(ranks, moves[-1] if moves else ""),
+        board(ranks, moves[-1] if moves else ""),
         tag("div", *listed, tag("b", result), class_="moves"),
         class_="game",
     )
@@ -37,14 +39,23 @@ def draw(subject: Subject) -> Figure | None:
     return Figure("chess", lines, markup, first_of(len(moves), array.size - 1, "plies"), value)
 
 
-def _board(ranks: list[str], last_move: str) -> Html:
+def board(ranks: list[str], marked: str, arrows: Sequence[str] = ()) -> Html:
+    """With the two squares of one move marked, and a line for each of some moves."""
     parts = []
     for y, rank in enumerate(ranks):
         for x, piece in enumerate(rank):
             square = f"{'abcdefgh'[x]}{8 - y}"
-            look = ("light", "dark")[(x + y) % 2] + " moved" * (square in (last_move[:2], last_move[2:4]))
+            look = ("light", "dark")[(x + y) % 2] + " moved" * (square in (marked[:2], marked[2:4]))
             parts.append(tag("rect", x=10 * x, y=10 * y, width=10, height=10, class_=look))
             if glyph := _GLYPHS.get(piece.lower()):
                 side = "white" if piece.isupper() else "black"
                 parts.append(tag("text", glyph + _AS_TEXT, x=10 * x + 5, y=10 * y + 8.3, class_=side))
+    for move in arrows:
+        x1, y1 = _middle(move[:2])
+        x2, y2 = _middle(move[2:4])
+        parts += [tag("line", x1=x1, y1=y1, x2=x2, y2=y2), tag("circle", cx=x2, cy=y2, r=1.3)]
     return tag("svg", *parts, viewBox="0 0 80 80", class_="board", role="img", aria_label="/".join(ranks))
+
+
+def _middle(square: str) -> tuple[int, int]:
+    return 10 * "abcdefgh".index(square[0]) + 5, 10 * (8 - int(square[1])) + 5

@@ -1,40 +1,58 @@
-"""A feature map: a matrix as colours. Time runs to the right, over the rows that a mask would hide."""
+"""A feature map: a matrix as colours. Time runs to the right, over the rows that a mask hides."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tarlake.markup import tag
 from tarlake.preview import raster
 from tarlake.preview.figure import Figure, Subject, first_of
+from tarlake.preview.kinds.flags import strip
 from tarlake.preview.kinds.plain import FEW_VALUES
 from tarlake.preview.scales import Scale, real, remarks
 from tarlake.transforms.features import FeatureMask
 
-_ROWS, _DIMENSIONS, _SIDE = 480, 128, 240
-_SHOWN, _MASKED = (226, 229, 235), (236, 112, 72)
+_ROWS = 480
+_DIMENSIONS = 128
+_SIDE = 240
 
 
 def draw(subject: Subject) -> Figure | None:
     if (array := subject.numbers(2)) is None or array.size <= FEW_VALUES:
         return None
-    is_timed, notes, strip = subject.member.field.timed, [], []
-    if is_timed:
-        step = math.ceil(array.shape[1] / _DIMENSIONS)
-        values = array.head(_ROWS)[:, ::step].T
-        notes = first_of(values.shape[1], array.shape[0], "rows")
-        notes += [f"One dimension in {step}."] * (step > 1)
-    else:
-        values = array.thinned(_SIDE)
-    if is_timed and subject.member.name == "features":
-        marks = np.full((1, values.shape[1], 3), _SHOWN, np.uint8)
-        marks[0, FeatureMask()({"features": marks[0]}, rng=subject.seed)["mask_idx"]] = _MASKED
-        strip = [raster.image(marks, "The rows that FeatureMask(mask_ratio=0.5) hides", (_ROWS, 8))]
+    if not subject.is_timed:
+        return _map(array.thinned(_SIDE), _SIDE, "", [])
+    if subject.seed is None or subject.name != "features":
+        return over_time(subject)
+    rows = np.zeros((min(array.shape[0], _ROWS), 1), np.float32)
+    hidden = FeatureMask()({"features": rows}, rng=subject.seed)["mask_idx"]
+    return over_time(subject, hidden, "Orange marks the rows of one draw of FeatureMask(mask_ratio=0.5).")
+
+
+def over_time(subject: Subject, hidden: NDArray[Any] | None = None, key: str = "") -> Figure:
+    """With a strip that marks the `hidden` rows, and a sentence under it."""
+    array = subject.array
+    assert array is not None
+    step = math.ceil(array.shape[1] / _DIMENSIONS)
+    values = array.head(_ROWS)[:, ::step].T
+    count = values.shape[1]
+    notes = first_of(count, array.shape[0], "rows")
+    if step > 1:
+        notes.append(f"One dimension in {step}.")
+    along = f", with the rows {subject.row(0):,} to {subject.row(count - 1):,} from left to right"
+    figure = _map(values, (_ROWS, _DIMENSIONS), along, notes)
+    if hidden is None:
+        return figure
+    marks = strip(np.isin(np.arange(count), hidden), "The masked rows")
+    markup = tag("div", figure.markup, marks, tag("small", key), class_="stack")
+    return Figure(figure.kind, figure.lines, markup, figure.notes)
+
+
+def _map(values: NDArray[Any], size: int | tuple[int, int], along: str, notes: list[str]) -> Figure:
     floats = real(values)
     scale = Scale.of(floats)
     pixels = raster.coloured(scale(floats))
-    picture = raster.image(pixels, "A feature map", (_ROWS, _DIMENSIONS) if is_timed else _SIDE)
-    key = [tag("small", "Orange marks the rows of one draw of FeatureMask(mask_ratio=0.5).")] * len(strip)
-    notes = [f"From {scale}{', with time to the right' * is_timed}.", *notes, *remarks(values)]
-    markup = tag("div", picture, *strip, *key, class_="stack")
-    return Figure("features", raster.characters([pixels]), markup, notes)
+    notes = [f"From {scale}{along}.", *notes, *remarks(values)]
+    return Figure("features", raster.characters([pixels]), raster.image(pixels, "A feature map", size), notes)

@@ -1,4 +1,4 @@
-"""What no other kind draws: an array's first values, or a member's first bytes."""
+"""What no other kind draws: an array's first values, or a file's first bytes."""
 
 import numpy as np
 
@@ -10,12 +10,16 @@ FEW_VALUES = 16  # so few are easier to read than a picture of them
 
 _BYTES = 32
 
+NOTHING = passage("array", "Not drawn", [], None)
+
 
 def draw(subject: Subject) -> Figure:
+    if subject.payload is not None:
+        content, is_whole = subject.payload.start(_BYTES)
+        return passage("bytes", repr(content), [] if is_whole else [f"The first {len(content)} bytes."], None)
     array = subject.array
     if array is None or array.dtype.itemsize > PIECE:
-        content, is_whole = subject.member.start(_BYTES)
-        return passage("bytes", repr(content), [] if is_whole else [f"The first {len(content)} bytes."], None)
+        return NOTHING
     values = array.flat().head(FEW_VALUES)
     notes = first_of(len(values), array.size, "values")
     if 0 < len(values) == array.size:

@@ -1,4 +1,4 @@
-"""Text: tokens through the dataset's tokenizer, and members that hold text, an integer or plain values."""
+"""Text: values that hold text, an integer or plain values."""
 
 import json
 from encodings.utf_8 import IncrementalDecoder
@@ -10,25 +10,20 @@ from tarlake.markup import tag
 from tarlake.preview.figure import Figure, Subject, first_of
 from tarlake.shards import codecs
 
-_TOKENS, _CHARACTERS = 512, 2000
+_CHARACTERS = 2000
 _PARSED_BYTES = 1 << 20
 _BRACKETS = 200  # so that no value is nested too deeply to print
 
 
 def draw(subject: Subject) -> Figure | None:
-    member, array = subject.member, subject.numbers(1)
-    if array is not None and array.dtype.kind in "iu" and member.name == "tokens":
-        if (tokenizer := subject.assets.tokenizer) is None:
-            return None
-        ids = array.head(_TOKENS)
-        text = tokenizer.decode(ids)
-        return passage("text", text, first_of(len(ids), array.size, "tokens"), text)
-    codec = member.codec
-    if codec is codecs.BYTES and _is_text(member.start(_CHARACTERS)[0]):
+    if (payload := subject.payload) is None:
+        return None
+    codec = payload.codec
+    if codec is codecs.BYTES and _is_text(payload.start(_CHARACTERS)[0]):
         codec = codecs.TEXT
     if not codec.is_text and not codec.is_nested:
         return None
-    content, is_whole = member.start(_PARSED_BYTES)
+    content, is_whole = payload.start(_PARSED_BYTES)
     if codec is codecs.MSGPACK and not is_whole:
         return None
     if codec is codecs.TEXT or not is_whole:
