@@ -8,11 +8,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 PROJECT := pyproject.toml hatch_build.py $(wildcard native/*)
 # Compiling only the modules that are imported saves minutes, if Python may keep the result.
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
+# What installs all but torch. uv saves two minutes, but does not read pip's settings, such as a mirror.
+INSTALL ?= $(PIP)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint sanitize bench
+.PHONY: install demo test lint sanitize bench
 .NOTPARALLEL:
+
+install: $(VENV)/installed-dev
 
 demo: $(VENV)/installed-base
 	$(BIN)/tarlake demo $(ARGS)
@@ -35,7 +39,7 @@ $(VENV)/installed-torch:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
 		|| { echo "tarlake needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12" >&2; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(INSTALL) $(TORCH)
+	$(PIP) $(TORCH) uv
 	touch $@
 
 $(VENV)/installed-base: $(PROJECT) $(VENV)/installed-torch
@@ -49,7 +53,6 @@ $(VENV)/installed-dev: $(PROJECT) $(VENV)/installed-torch
 
 # Two peers come without their dependencies: torchvision would replace this torch, and their pins much else.
 $(VENV)/installed-bench: $(VENV)/installed-dev
-	$(INSTALL) megatron-energon pylance
+	$(INSTALL) --editable ".[bench]"
 	$(INSTALL) --no-deps litdata mosaicml-streaming
-	$(INSTALL) brotli catalogue lightning-utilities obstore python-snappy tifffile zstd
 	touch $@
