@@ -15,6 +15,7 @@ NAMES = [
     "release",
     "lake",
     "windows",
+    "packs",
     "cluster",
     "start",
     "s3",

@@ -14,10 +14,10 @@ from benchmarks.measure import interleaved, into_page_cache, rate, sustained, ta
 from benchmarks.samples import BATCH, SHARD_BYTES
 from tarlake import transforms as T
 
-_WINDOW = 2049
+WINDOW = 2049
 _PARTS = 64
 _PART_TOKENS = 1 << 20
-_STEPS = _PARTS * _PART_TOKENS // _WINDOW // BATCH
+_STEPS = _PARTS * _PART_TOKENS // WINDOW // BATCH
 
 
 def run(folder: Path) -> None:
@@ -31,20 +31,20 @@ def run(folder: Path) -> None:
         "memmap loop": partial(_memmap, folder / "tokens.bin"),
     }
     if importlib.util.find_spec("litdata"):
-        _write_litdata(tokens, folder / "litdata")
-        contenders["litdata"] = partial(_litdata, folder / "litdata")
+        write_litdata(tokens, folder / "litdata")
+        contenders["litdata"] = partial(litdata_windows, folder / "litdata")
     into_page_cache(folder)
     rates = interleaved({name: sustained(rate(one)) for name, one in contenders.items()}, rounds=3)
     rows = [[name, f"{found:,.0f}", f"{rates['tarlake'] / found:.1f}×"] for name, found in rates.items()]
     table(
-        f"windows: of {_WINDOW:,} ids, as int64 inputs and targets",
+        f"windows: of {WINDOW:,} ids, as int64 inputs and targets",
         ["Loader", "Windows a second", "Ratio"],
         rows,
     )
 
 
 def _tarlake(url: Path) -> int:
-    windows = tarlake.open(url).windows(_WINDOW, stride=_WINDOW - 1)
+    windows = tarlake.open(url).windows(WINDOW, stride=WINDOW - 1)
     return sum(len(batch["targets"]) for batch in windows.stream(BATCH).map(T.NextToken()))
 
 
@@ -52,14 +52,14 @@ def _memmap(path: Path) -> int:
     """Random starts, with no epoch, no state and no check."""
     data = np.memmap(path, np.uint16, "r")
     for _ in range(_STEPS):
-        starts = torch.randint(len(data) - _WINDOW, (BATCH,)).tolist()
+        starts = torch.randint(len(data) - WINDOW, (BATCH,)).tolist()
         for shift in (0, 1):
-            rows = [data[start + shift : start + shift + _WINDOW - 1].astype(np.int64) for start in starts]
+            rows = [data[start + shift : start + shift + WINDOW - 1].astype(np.int64) for start in starts]
             torch.stack(list(map(torch.from_numpy, rows)))
     return _STEPS * BATCH
 
 
-def _write_litdata(tokens: np.ndarray, folder: Path) -> None:
+def write_litdata(tokens: np.ndarray, folder: Path) -> None:
     from litdata.streaming import Cache, TokensLoader
 
     cache = Cache(str(folder), chunk_bytes=SHARD_BYTES, item_loader=TokensLoader())
@@ -69,10 +69,10 @@ def _write_litdata(tokens: np.ndarray, folder: Path) -> None:
     cache.merge()
 
 
-def _litdata(folder: Path) -> int:
+def litdata_windows(folder: Path) -> int:
     from litdata.streaming import StreamingDataset, TokensLoader
 
-    data = StreamingDataset(str(folder), item_loader=TokensLoader(block_size=_WINDOW), shuffle=True)
+    data = StreamingDataset(str(folder), item_loader=TokensLoader(block_size=WINDOW), shuffle=True)
     windows = (row for row in data)  # each `iter` of litdata's own iterator would start it again
     count = 0
     while rows := list(islice(windows, BATCH)):
