@@ -213,7 +213,8 @@ def _fill(picture: NDArray[Any], frame: Any) -> None:
             picture[..., channel] = _values(plane)
     elif pixels in ("yuv420p", "yuv444p"):
         to_rgb = kernel.to_rgb if kernel else to_rgb_in_python
-        to_rgb(picture, *planes, height, width, planes[0].line_size, planes[1].line_size, pixels == "yuv420p")
+        luma, blue, red = planes
+        to_rgb(picture, luma, blue, red, height, width, luma.line_size, blue.line_size, pixels == "yuv420p")
     else:
         raise ValueError(f"a frame has pixels of the kind {pixels}")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from tarlake.errors import InputError, whole_number
 from tarlake.workers import each
@@ -16,12 +16,12 @@ from tarlake.writers.inputs.array_files import StoredArray
 from tarlake.writers.inputs.regrouping import regrouped
 from tarlake.writers.inputs.sound_files import Track
 from tarlake.writers.inputs.sources import Location, Locations, Source
-from tarlake.writers.media import clips, encoders, sound_kinds
+from tarlake.writers.media import clips, encoders, growth, sound_codec, sound_kinds
+from tarlake.writers.media.sound_codec import Storage
 from tarlake.writers.media.sound_kinds import FEATURES, WAVEFORM, Kind
 from tarlake.writers.units import Output
 
 _MOST_RATE = 768_000
-_SAMPLE_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,9 @@ def write_audio(
     mono: bool = False,
     encoder: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    codec: Literal["raw", "flac"] | None = None,
+    bits: int | None = None,
+    sidecars: bool = False,
     **settings: Unpack[Settings],
 ) -> int:
     """Store each clip as float32 `waveform` (`[T]` or `[T, C]`) or as `features`. Return the new version.
@@ -59,12 +62,18 @@ def write_audio(
         mono: Store the mean of the channels. Files that differ in their channels need it.
         encoder: Store the features of this transformers model, by its name on the Hub or its folder.
         device: Where the encoder runs, such as `cuda`. By default the CPU.
+        codec: Both give back every sample. By default the dataset's, or else flac if the samples fit it.
+        bits: Round the samples to 16 or 24 bits, so that any sound fits flac.
+        sidecars: For sound files, also store those beside them, such as `clip.txt` and `clip.json`.
     """
     rate = None if sample_rate is None else whole_number("sample_rate", sample_rate, 1, _MOST_RATE)
     job = Conversion(url, **settings)
     is_arrays = clips.find(job, sources, sound_files.SUFFIXES)
     first = job.sources[0]
+    if is_arrays or encoder is not None:
+        clips.refuse(first, "features are stored raw", codec=None if codec == clips.RAW else codec, bits=bits)
     if is_arrays:
+        clips.refuse(first, "an array holds many clips", sidecars=sidecars)
         options = {"sample_rate": rate, "mono": mono, "encoder": encoder, "device": device}
         clips.refuse(first, "an array is stored as it is", **options)
         sound_kinds.assets(job, Kind(FEATURES))
@@ -75,27 +84,39 @@ def write_audio(
     # Every file is opened first, so that a fault in the last does not cost the whole write.
     tracks = each(sound_files.tracks, job.sources, job.workers)
     if encoder is None:
-        return _write_waveforms(job, tracks, rate, bool(mono))
+        return _write_waveforms(job, tracks, rate, bool(mono), codec, bits, sidecars)
     try:
-        return _write_features(job, tracks, rate, os.fspath(encoder), device or "cpu")
+        return _write_features(job, tracks, rate, os.fspath(encoder), device or "cpu", sidecars)
     finally:
         encoders.load.cache_clear()
 
 
-def _write_waveforms(job: Conversion, tracks: list[list[Track]], given: int | None, mono: bool) -> int:
+def _write_waveforms(
+    job: Conversion,
+    tracks: list[list[Track]],
+    given: int | None,
+    mono: bool,
+    codec: str | None,
+    bits: int | None,
+    sidecars: bool,
+) -> int:
     remedy = "Resample them alike, as with --sample-rate {}"
     rate = given or _common(job.sources, tracks, lambda track: track.rate, "{} Hz", remedy)
     remedy = "Store the mean of each one's channels with --mono, or write them as two datasets"
     channels = 1 if mono else _common(job.sources, tracks, lambda track: track.channels, "{}-channel", remedy)
     assets = sound_kinds.assets(job, Kind(WAVEFORM, rate, channels)) if any(tracks) else {}
+    storage = sound_codec.chosen(job, tracks, rate, channels, codec, bits)
+    units = _recordings(job, tracks, rate * channels * storage.sample_bytes, sidecars, storage.remedy)
+    basis = f"{storage} {clips.stamp(units)}"
     return job.run(
         "audio",
-        {"sample_rate": given, "mono": mono},
-        _recordings(job, tracks, rate * channels * _SAMPLE_BYTES),
-        partial(_convert_waveform, rate, channels),
+        {"sample_rate": given, "mono": mono, "sidecars": sidecars or None, **storage.options},
+        units,
+        partial(_convert_waveform, storage),
         timed=[WAVEFORM],
         assets=lambda results: assets,
-        depends_on=lambda number: f"{rate} {channels}",
+        depends_on=lambda number: basis,
+        rates={WAVEFORM: rate},
     )
 
 
@@ -114,36 +135,45 @@ def _common(
 
 
 def _write_features(
-    job: Conversion, tracks: list[list[Track]], rate: int | None, name: str, device: str
+    job: Conversion, tracks: list[list[Track]], rate: int | None, name: str, device: str, sidecars: bool
 ) -> int:
     encoder = encoders.load(name, device)
     if rate not in (None, encoder.rate):
         raise InputError(f"The encoder {name} takes sound at {encoder.rate} Hz. Drop --sample-rate.")
     fingerprint = encoder.fingerprint()
     assets = sound_kinds.assets(job, Kind(FEATURES, encoder=name, fingerprint=fingerprint))
+    units = _recordings(
+        job, tracks, encoder.bytes_a_second, sidecars, "Without --encoder it stores the sound"
+    )
+    basis = f"{fingerprint} {clips.stamp(units)}"
     return job.run(
         "audio",
-        {"encoder": name, "device": device},
-        _recordings(job, tracks, encoder.bytes_a_second),
+        {"encoder": name, "device": device, "sidecars": sidecars or None},
+        units,
         partial(_convert_features, name, device),
         timed=[FEATURES],
         assets=lambda results: assets,
-        depends_on=lambda number: fingerprint,
+        depends_on=lambda number: basis,
     )
 
 
-def _recordings(job: Conversion, tracks: list[list[Track]], bytes_a_second: int) -> list[_Recording]:
+def _recordings(
+    job: Conversion, tracks: list[list[Track]], bytes_a_second: float, sidecars: bool, remedy: str
+) -> list[_Recording]:
     sizes = [bytes_a_second * sum(track.seconds for track in own) for own in tracks]
-    return [_Recording(**vars(clip), tracks=own) for clip, own in zip(clips.of_files(job, sizes), tracks)]
+    growth.announce(job, sum(sizes), remedy)
+    files = clips.of_files(job, sizes, sidecars)
+    return [_Recording(**vars(clip), tracks=own) for clip, own in zip(files, tracks)]
 
 
-def _convert_waveform(rate: int, channels: int, recording: _Recording, output: Output) -> None:
-    sound = sound_files.read(recording.source, recording.tracks, rate, channels == 1)
+def _convert_waveform(storage: Storage, recording: _Recording, output: Output) -> None:
+    sound = sound_files.read(recording.source, recording.tracks, storage.rate, storage.channels == 1)
     if not sound.length:
         output.skip("no_samples")
         return
-    pieces = regrouped(sound.blocks, clips.RECORD_BYTES // (channels * _SAMPLE_BYTES))
-    recording.write(output, WAVEFORM, pieces, recording.meta(rate, sound.seconds))
+    pieces = regrouped(sound.blocks, clips.RECORD_BYTES // (storage.channels * sound_codec.RAW_BYTES))
+    fields = (storage.fields(piece, recording.source, recording.tracks, output) for piece in pieces)
+    recording.write(output, fields, recording.meta(storage.rate, sound.seconds))
 
 
 def _convert_features(name: str, device: str, recording: _Recording, output: Output) -> None:
@@ -156,9 +186,8 @@ def _convert_features(name: str, device: str, recording: _Recording, output: Out
     pieces = regrouped(sound.blocks, -(-sound.length // count))
     features = (encoder.encode(piece, recording.source) for piece in pieces)
     if len(first := next(features)):
-        recording.write(
-            output, FEATURES, chain([first], features), recording.meta(encoder.rate, sound.seconds)
-        )
+        fields = (slicing.as_npy(FEATURES, piece) for piece in chain([first], features))
+        recording.write(output, fields, recording.meta(encoder.rate, sound.seconds))
     else:
         output.skip("too_short")
 

@@ -6,26 +6,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
+from tarlake.shards import h264
 from tarlake.workers import each
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.array_files import StoredArray
 from tarlake.writers.inputs.sources import Location, Locations
 from tarlake.writers.inputs.video_files import Header, Look
-from tarlake.writers.media import clips
+from tarlake.writers.media import clips, growth, video_codec
+from tarlake.writers.media.video_codec import USUAL_FPS
 from tarlake.writers.units import Output
 
 FIELD = "frames"
 
 _MOST_CHANNELS = 4
 _MOST_FPS = 1000
-_USUAL_FPS = 25
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ def write_video(
     size: int | str | tuple[int, int] | None = None,
     fps: float | None = None,
     gray: bool = False,
+    codec: Literal["raw", "h264"] | None = None,
+    quality: int | None = None,
+    sidecars: bool = False,
     **settings: Unpack[Settings],
 ) -> int:
     """Store each clip as `frames`: uint8 `[T, H, W]` or `[T, H, W, C]`. Return the new version.
@@ -53,30 +57,61 @@ def write_video(
         size: For video files, the height and width to scale to: `(144, 192)`, `"144x192"`, or one side.
         fps: For video files, the frames a second to keep. Frames are dropped or repeated, never blended.
         gray: For video files, store `[T, H, W]` instead of RGB.
+        codec: `h264` stores far fewer bytes, and alters pixels a little. By default raw, or the dataset's.
+        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
+        sidecars: For video files, also store those beside them, such as `clip.txt` and `clip.json`.
     """
     look = Look(video_files.checked_size(size), _checked_fps(fps), bool(gray))
     job = Conversion(url, **settings)
+    is_h264 = clips.chosen_codec(job, FIELD, codec, "h264") == "h264"
+    quality = video_codec.checked_quality(quality, is_h264, "--codec h264")
+    options: dict[str, Any] = {"codec": "h264", "quality": quality} if is_h264 else {}
     if clips.find(job, sources, video_files.SUFFIXES):
         clips.refuse(job.sources[0], "an array is stored as it is", size=size, fps=fps, gray=gray)
-        return clips.write_arrays(job, "video", FIELD, sample_axis, _check_array, usual_rows=0)
+        clips.refuse(job.sources[0], "an array holds many clips", sidecars=sidecars)
+        check = _check_array_for_h264 if is_h264 else _check_array
+        stored = partial(_stored, quality, None)
+        return clips.write_arrays(job, "video", FIELD, sample_axis, check, 0, stored, options)
     clips.refuse(job.sources[0], "a video file is one clip", sample_axis=sample_axis)
     # Every file is opened first, so that a fault in the last does not cost the whole write.
     headers = each(video_files.header, job.sources, job.workers)
     shape = (*(look.size or _common_size(job, headers)), *(() if gray else (3,)))
     rates = [look.fps or header.fps for header in headers]
-    sizes = (header.seconds * (rate or _USUAL_FPS) * math.prod(shape) for header, rate in zip(headers, rates))
+    frame_bytes = math.prod(shape) * video_codec.share_of_raw(quality)
+    sizes = [header.seconds * (rate or USUAL_FPS) * frame_bytes for header, rate in zip(headers, rates)]
+    if quality is None:
+        growth.announce(job, sum(sizes), "--codec h264 stores about as much as a video file does")
+    elif quality == h264.LOSSLESS:
+        growth.announce(
+            job, sum(sizes), f"--quality {h264.QUALITY} stores about as much as a video file does"
+        )
     units = [
         _Video(**vars(clip), fps=rate, spans=header.spans)
-        for clip, rate, header in zip(clips.of_files(job, sizes), rates, headers)
+        for clip, rate, header in zip(clips.of_files(job, sizes, sidecars), rates, headers)
     ]
-    options = {"size": look.size, "fps": look.fps, "gray": look.gray}
-    return job.run("video", options, units, partial(_convert, look, shape), timed=[FIELD])
+    stamp = clips.stamp(units)
+    return job.run(
+        "video",
+        {"size": look.size, "fps": look.fps, "gray": look.gray, "sidecars": sidecars or None, **options},
+        units,
+        partial(_convert, look, shape, quality),
+        timed=[FIELD],
+        depends_on=lambda number: stamp,
+        rates={FIELD: rates[0]} if rates[0] and len(set(rates)) == 1 else {},
+    )
 
 
-def _convert(look: Look, shape: tuple[int, ...], video: _Video, output: Output) -> None:
+def _stored(quality: int | None, fps: float | None, field: str, frames: NDArray[Any]) -> dict[str, Any]:
+    if quality is None:
+        return {f"{field}.npy": frames}
+    return {f"{field}.mp4": (frames, fps or USUAL_FPS, quality)}
+
+
+def _convert(look: Look, shape: tuple[int, ...], quality: int | None, video: _Video, output: Output) -> None:
     on_dropped = partial(output.skip, "dropped_frame")
     frames = video_files.frames(video.source, video.spans, look, output.threads, on_dropped)
-    video.write(output, FIELD, _pieces(video, frames, shape), {"fps": video.fps})
+    pieces = (_stored(quality, video.fps, FIELD, piece) for piece in _pieces(video, frames, shape))
+    video.write(output, pieces, {"fps": video.fps})
 
 
 def _pieces(video: _Video, frames: Iterator[NDArray[Any]], shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
@@ -120,6 +155,14 @@ def _checked_fps(fps: Any) -> float | None:
     ):
         raise InputError(f"fps must be a number above 0 and up to {_MOST_FPS}, not {fps!r}.")
     return None if fps is None else float(fps)
+
+
+def _check_array_for_h264(array: StoredArray, clip: tuple[int, ...]) -> None:
+    _check_array(array, clip)
+    try:
+        h264.check_form(array.dtype, clip)
+    except InputError as error:
+        raise InputError(f"Each clip of {array.label} {error}. Store it with --codec raw.") from None
 
 
 def _check_array(array: StoredArray, clip: tuple[int, ...]) -> None:

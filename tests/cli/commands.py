@@ -8,6 +8,7 @@ import tarfile
 
 import fsspec
 import numpy as np
+import soundfile
 from typer.testing import CliRunner
 
 from tarlake.cli.app import app
@@ -35,7 +36,11 @@ def records(url):
         with tarfile.open(fileobj=io.BytesIO(read(shard["url"]))) as tar:
             for member in tar:
                 key, _, extension = member.name.partition(".")
-                found.setdefault(key, {})[extension] = np.load(io.BytesIO(tar.extractfile(member).read()))
+                file = io.BytesIO(tar.extractfile(member).read())
+                array = (
+                    soundfile.read(file, dtype="float32")[0] if extension.endswith("flac") else np.load(file)
+                )
+                found.setdefault(key, {})[extension] = array
     return found
 
 

@@ -18,7 +18,7 @@ from tests.support.media import save_wave, tone
 
 
 def stored(url):
-    return [record["waveform.npy"] for record in records(url).values()]
+    return [waveform for record in records(url).values() for waveform in record.values()]
 
 
 def scaled(samples):

@@ -1,5 +1,6 @@
 """`tarlake write audio`."""
 
+from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
@@ -7,6 +8,12 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.write.command import Converter, writing
+from tarlake.cli.write.video import Sidecars
+
+
+class Codec(StrEnum):
+    raw = "raw"
+    flac = "flac"
 
 
 @writing
@@ -27,6 +34,15 @@ def audio(
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="Where the encoder runs, such as cuda. Default: cpu.")
     ] = None,
+    codec: Annotated[
+        Codec | None,
+        typer.Option(help="Both are exact. Default: flac if the samples fit it, or the dataset's."),
+    ] = None,
+    bits: Annotated[
+        int | None,
+        typer.Option(metavar="16|24", help="Round the samples to this many bits, so that they fit flac."),
+    ] = None,
+    sidecars: Sidecars = False,
 ) -> Converter:
     """Store sound files as waveforms or features, or the clips of .npy files as features."""
     from tarlake.writers.audio import write_audio
@@ -40,4 +56,7 @@ def audio(
         mono=mono,
         encoder=encoder,
         device=device,
+        codec=codec.value if codec else None,
+        bits=bits,
+        sidecars=sidecars,
     )

@@ -8,11 +8,13 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.write.command import Converter, writing
+from tarlake.cli.write.video import Quality
 
 
 class Frames(StrEnum):
     jpeg = "jpeg"
     png = "png"
+    h264 = "h264"
 
 
 @writing
@@ -26,10 +28,13 @@ def robot(
         list[str] | None, typer.Option(metavar="NAME", help="A camera to store. Repeatable. Default: all.")
     ] = None,
     size: Annotated[str | None, typer.Option(metavar="HxW", help="Resize the frames, as in 224x224.")] = None,
-    frames: Annotated[Frames, typer.Option(help="PNG is exact, and several times as large.")] = Frames.jpeg,
+    frames: Annotated[
+        Frames, typer.Option(help="png is exact, and larger. h264 is far smaller.")
+    ] = Frames.jpeg,
     drop: Annotated[
         list[str] | None, typer.Option(metavar="FEATURE", help="A feature to leave out. Repeatable.")
     ] = None,
+    quality: Quality = None,
 ) -> Converter:
     """Store a LeRobot dataset (v2.0, v2.1 or v3.0), one sequence an episode."""
     from tarlake.writers.robot import write_robot
@@ -43,4 +48,5 @@ def robot(
         size=size,
         frames=frames.value,
         drop=drop,
+        quality=quality,
     )

@@ -1,5 +1,6 @@
 """`tarlake write video`."""
 
+from enum import StrEnum
 from functools import partial
 from typing import Annotated
 
@@ -7,6 +8,20 @@ import typer
 
 from tarlake.cli import options
 from tarlake.cli.write.command import Converter, writing
+
+
+class Codec(StrEnum):
+    raw = "raw"
+    h264 = "h264"
+
+
+Quality = Annotated[
+    int | None,
+    typer.Option(metavar="CRF", help="Of h264, from 0 (exact) to 51 (smallest). Default: 18."),
+]
+Sidecars = Annotated[
+    bool, typer.Option("--sidecars", help="Also store the .txt, .json and others of each file's name.")
+]
 
 
 @writing
@@ -24,8 +39,24 @@ def video(
         float | None, typer.Option(metavar="RATE", help="Frames a second to keep. Default: each file's own.")
     ] = None,
     gray: Annotated[bool, typer.Option("--gray", help="Store video files in gray instead of RGB.")] = False,
+    codec: Annotated[
+        Codec | None, typer.Option(help="h264 is far smaller, and not exact. Default: raw, or the dataset's.")
+    ] = None,
+    quality: Quality = None,
+    sidecars: Sidecars = False,
 ) -> Converter:
     """Store video files, or the clips of .npy files, as frames."""
     from tarlake.writers.video import write_video
 
-    return partial(write_video, sources, dataset, sample_axis=sample_axis, size=size, fps=fps, gray=gray)
+    return partial(
+        write_video,
+        sources,
+        dataset,
+        sample_axis=sample_axis,
+        size=size,
+        fps=fps,
+        gray=gray,
+        codec=codec.value if codec else None,
+        quality=quality,
+        sidecars=sidecars,
+    )

@@ -187,7 +187,7 @@ def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placem
         for read, entry in enumerate(entries[firsts[step] : firsts[step + 1]].tolist(), firsts[step]):
             shard, start, size, place, lead, rows, target = entry
             group = shard, start
-            longest[group] = max(longest.get(group, ()), (size, place, read))
+            longest[group] = max(longest.get(group, (0, 0, 0)), (size, place, read))
             wanted[group].append((lead, np.ndarray((rows, *row_shape), dtype, data, target)))
         for group, (size, place, read) in longest.items():
             try:

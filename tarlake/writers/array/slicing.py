@@ -17,6 +17,9 @@ from tarlake.writers.units import Output
 
 # From a source and its arrays, to the name of each field and that of its array. It may refuse them.
 Choose: TypeAlias = Callable[[Source, Mapping[str, StoredArray]], dict[str, str]]
+Stored: TypeAlias = Callable[
+    [str, NDArray[Any]], dict[str, Any]
+]  # a field's array, as `Writer.write` takes it
 
 USUAL_ROWS = 512  # of features: ten seconds, for most encoders of sound
 _MAX_RANK = 64
@@ -134,13 +137,19 @@ def units(files: list[Slices], shard_size: int) -> Iterator[Slices]:
                 yield from _carrying(file, chosen, length)
 
 
-def convert(unit: Slices, output: Output) -> None:
-    labels, meta = [f"{one.field}.npy" for one in unit.sliced], {"source": unit.source.name}
+def as_npy(field: str, array: NDArray[Any]) -> dict[str, Any]:
+    return {f"{field}.npy": array}
+
+
+def convert(unit: Slices, output: Output, stored: Stored = as_npy) -> None:
+    meta = {"source": unit.source.name}
     chunks = _unpacked(unit) if unit.data else _read(unit)
     try:
         for at, number in enumerate(unit.wanted):
             # With the ellipsis a single value stays an array, so text keeps the width of its dtype.
-            record = {label: values[at, ...] for label, values in zip(labels, chunks)}
+            record: dict[str, Any] = {}
+            for one, values in zip(unit.sliced, chunks):
+                record |= stored(one.field, values[at, ...])
             output.write(f"{unit.first + number:09d}", record, meta)
     except InputError as error:
         raise InputError(f"{unit.source} does not fit the dataset. {error}") from None

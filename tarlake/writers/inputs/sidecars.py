@@ -1,8 +1,9 @@
 """Captions, transcripts and labels that lie beside a media file under its name, as `clip.txt` does."""
 
+import logging
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from tarlake.storage.store import Store
 from tarlake.workers import each
 from tarlake.writers.inputs import decoding
 from tarlake.writers.inputs.sources import Source
+
+log = logging.getLogger("tarlake")
 
 SUFFIXES = ("txt", "json", "cls", "caption", "lab", "srt", "vtt")
 MOST_BYTES = 64 << 20
@@ -51,6 +54,16 @@ def find(sources: Sequence[Source]) -> list[Sidecars]:
     for own in each(_in_folder, list(folders.values()), threads):
         found |= own
     return [found[source.store.url] for source in sources]
+
+
+def for_conversion(sources: Sequence[Source], skipped: Counter[str]) -> list[Sidecars]:
+    """As `find`. It takes them out of the count of files that were left out, and warns if some lack one."""
+    found = find(sources)
+    in_folders = [own for source, own in zip(sources, found) if source.in_folder]
+    skipped["other_file"] = max(skipped["other_file"] - file_count(in_folders), 0)
+    if bare := [source for source, own in zip(sources, found) if not own]:
+        log.warning("%d of %d files have no sidecar, such as %s.", len(bare), len(sources), bare[0])
+    return found
 
 
 def fields(own: Sidecars) -> dict[str, bytes]:

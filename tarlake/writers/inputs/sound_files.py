@@ -37,6 +37,7 @@ class Track(NamedTuple):
     rate: int
     channels: int
     seconds: float  # about
+    bits: int | None  # of each sample. None for a lossy codec, whose decoder computes them
 
 
 class Sound(NamedTuple):
@@ -55,7 +56,7 @@ def tracks(source: Source) -> list[Track]:
             # A header's rate and channels may not be the decoder's, as in HE-AAC.
             if frame := next(_frames(source, container, stream), None):
                 seconds = (container.duration or 0) / 1e6 or len(span) / _USUAL_BYTES_A_SECOND
-                found.append(Track(span, frame.rate, frame.layout.nb_channels, seconds))
+                found.append(Track(span, frame.rate, frame.layout.nb_channels, seconds, _bits(stream, frame)))
     return found
 
 
@@ -79,6 +80,22 @@ def read(source: Source, own: list[Track], rate: int, mono: bool) -> Sound:
         seconds += count / track.rate
     decoded = held if values <= _HELD_VALUES else [_blocks(source, track) for track in own]
     return Sound(length, seconds, _converted(own, decoded, rate, mono))
+
+
+def _bits(stream: Any, frame: Any) -> int | None:
+    """FFmpeg gives 24 bits as 32, so for those the codec or its header must tell."""
+    kind = frame.format.packed.name
+    codec = stream.codec_context.name
+    if kind in ("u8", "s16"):
+        return int(frame.format.bits)
+    if kind != "s32" and not codec.startswith(("pcm_", "wavpack")):
+        return None
+    header = stream.codec_context.extradata or b""
+    if codec == "flac" and len(header) > 13:
+        return (int.from_bytes(header[12:14]) >> 4 & 31) + 1
+    if codec == "alac" and len(header) > 17:
+        return header[17]
+    return 24 if codec.startswith(("pcm_s24", "pcm_u24")) else 32
 
 
 def _converted(

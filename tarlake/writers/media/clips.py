@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from numpy.typing import NDArray
-
 from tarlake.errors import InputError, listing
 from tarlake.writers.array import slicing
 from tarlake.writers.conversion import Conversion
-from tarlake.writers.inputs import array_files
+from tarlake.writers.inputs import array_files, sidecars
 from tarlake.writers.inputs.array_files import StoredArray
+from tarlake.writers.inputs.sidecars import Sidecars
 from tarlake.writers.inputs.sources import Locations, Source
 from tarlake.writers.units import Output
 
 RECORD_BYTES = 64 << 20  # a longer clip is a sequence of several records
+RAW = "raw"
 
 
 @dataclass(frozen=True)
@@ -27,22 +27,23 @@ class Clip:
     name: str
     number: int
     size: int
+    sidecars: Sidecars
 
     @property
     def work(self) -> int:
         return self.source.size
 
-    def write(
-        self, output: Output, field: str, pieces: Iterable[NDArray[Any]], meta: Mapping[str, Any]
-    ) -> None:
-        """Each piece as a record of one sequence."""
+    def write(self, output: Output, pieces: Iterable[dict[str, Any]], meta: Mapping[str, Any]) -> None:
+        """The fields of each piece, and all sidecars, as a record of one sequence."""
         key = f"{self.number:09d}"
+        beside = sidecars.fields(self.sidecars)
         for at, piece in enumerate(pieces):
             try:
-                fields = {f"{field}.npy": piece}
+                fields = piece | beside
                 output.write(f"{key}-{at:06d}" if at else key, fields, {"source": self.name, **meta}, key)
             except InputError as error:
-                raise InputError(f"{self.source} does not fit the dataset. {error}") from None
+                files = " with ".join(map(str, [self.source, *(one.file for one in self.sidecars)]))
+                raise InputError(f"{files} does not fit the dataset. {error}") from None
 
 
 def find(job: Conversion, sources: Locations, suffixes: Collection[str]) -> bool:
@@ -66,15 +67,37 @@ def refuse(source: Source, reason: str, **options: Any) -> None:
             raise InputError(f"--{name.replace('_', '-')} does not apply to {source}: {reason}. Drop it.")
 
 
-def of_files(job: Conversion, sizes: Iterable[float]) -> list[Clip]:
+def chosen_codec(job: Conversion, field: str, given: str | None, compressed: str) -> str | None:
+    """`RAW` or `compressed`. An append keeps the dataset's. It is None if nothing has decided."""
+    if given not in (None, RAW, compressed):
+        raise InputError(f"There is no codec {given!r} here. Use {RAW!r} or {compressed!r}.")
+    if job.base is None or field not in job.base.fields:
+        return given
+    stored = compressed if job.base.fields[field].codec == compressed else RAW
+    if given not in (None, stored):
+        raise InputError(
+            f"{job.store} has its {field} as {stored}, and an append must too. Drop --codec {given}, or "
+            "write all again with --mode overwrite."
+        )
+    return stored
+
+
+def stamp(units: Iterable[Clip]) -> str:
+    """Text that changes when one of their sidecars does."""
+    return sidecars.stamp(unit.sidecars for unit in units)
+
+
+def of_files(job: Conversion, sizes: Iterable[float], with_sidecars: bool) -> list[Clip]:
     """The job's sources, given about how many bytes each will store."""
+    found = sidecars.for_conversion(job.sources, job.skipped) if with_sidecars else [()] * len(job.sources)
     paths = [str(source).partition("::")[0].split("/") for source in job.sources + job.passed_over]
     shared = len(posixpath.commonprefix([path[:-1] for path in paths]))
     first = job.base.written if job.base else 0
-    return [
-        Clip(source, "/".join(path[shared:]), number, int(size) + slicing.MEMBER_BYTES)
-        for number, (source, path, size) in enumerate(zip(job.sources, paths, sizes), first)
-    ]
+    clips = []
+    for number, (source, path, size, own) in enumerate(zip(job.sources, paths, sizes, found), first):
+        members = sum(slicing.MEMBER_BYTES + one for one in (int(size), *(beside.size for beside in own)))
+        clips.append(Clip(source, "/".join(path[shared:]), number, members, own))
+    return clips
 
 
 def write_arrays(
@@ -84,6 +107,8 @@ def write_arrays(
     sample_axis: int | None,
     check: Callable[[StoredArray, tuple[int, ...]], None],
     usual_rows: int,
+    stored: slicing.Stored = slicing.as_npy,
+    options: Mapping[str, Any] = {},
 ) -> int:
     """Each slice as a record with the timed `field`. `check` sees each array, with the shape of its slices.
 
@@ -95,7 +120,8 @@ def write_arrays(
     if sample_axis is None:
         slicing.check_first_axis(job, files, lambda shape: shape[0] > usual_rows)
     units = slicing.units(files, job.shard_size)
-    return job.run(converter, {"sample_axis": axis}, units, slicing.convert, timed=[field])
+    convert = partial(slicing.convert, stored=stored)
+    return job.run(converter, {"sample_axis": axis, **options}, units, convert, timed=[field])
 
 
 def _choose(

@@ -18,6 +18,7 @@ from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Location, expand
+from tarlake.writers.media import growth, video_codec
 from tarlake.writers.robot import cameras, footage
 from tarlake.writers.robot.cameras import Clip, Look
 from tarlake.writers.robot.episodes import (
@@ -34,8 +35,8 @@ from tarlake.writers.robot.lerobot import EPISODE_STATS, INFO, STATS, Folder
 
 log = logging.getLogger("tarlake")
 
-_SUFFIXES = {"jpeg": "jpg", "png": "png"}
-_BYTES_A_PIXEL = {"jpg": 0.3, "png": 1.5}  # about, of what a robot sees
+_SUFFIXES = {"jpeg": "jpg", "png": "png", "h264": "mp4"}
+_BYTES_A_PIXEL = {"jpg": 0.3, "png": 1.5, "mp4": 3}  # about, of what a robot sees. mp4: before encoding
 _RECORD_BYTES, _RECORDS_A_SHARD = 8 << 20, 8
 _ASSETS = {
     INFO: "lerobot-info.json",
@@ -51,8 +52,9 @@ def write_robot(
     video: bool = True,
     camera: str | Iterable[str] | None = None,
     size: int | str | tuple[int, int] | None = None,
-    frames: Literal["jpeg", "png"] = "jpeg",
+    frames: Literal["jpeg", "png", "h264"] = "jpeg",
     drop: str | Iterable[str] | None = None,
+    quality: int | None = None,
     **settings: Unpack[Settings],
 ) -> int:
     """Store a LeRobot dataset (v2.0, v2.1 or v3.0), and give the new version.
@@ -63,13 +65,15 @@ def write_robot(
         video: Whether to store cameras at all.
         camera: The cameras to store, by their names or the last part of them. By default, all.
         size: The height and width to resize frames to, such as `"224x224"`, or one side.
-        frames: PNG keeps the decoded pixels exactly.
+        frames: PNG keeps the decoded pixels exactly. h264 takes about as many bytes as the source.
         drop: Features to leave out.
+        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
         settings: As for every converter.
     """
     if frames not in _SUFFIXES:
         raise InputError(f"Frames cannot be stored as {frames!r}. Use one of {listing(_SUFFIXES)}.")
-    look = Look(_SUFFIXES[frames], video_files.checked_size(size))
+    quality = video_codec.checked_quality(quality, frames == "h264", "--frames h264")
+    look = Look(_SUFFIXES[frames], video_files.checked_size(size), quality)
     chosen = _names(camera)
     dropped = _names(drop)
     if chosen and not video:
@@ -99,18 +103,24 @@ def write_robot(
         one for path, one in folder.files.items() if path.startswith(read) or one.store.url in used
     ]
     job.total = sum(episode.work for episode in episodes)
+    if filmed and not quality:
+        flag = "--frames h264" if quality is None else "A --quality above 0"
+        growth.announce(job, sum(one.size for one in episodes), f"{flag} stores about as much as the videos")
     subtasks: dict[int, str] = {}
     if SUBTASK_INDEX in features.numbers and SUBTASK not in folder.columns:
         subtasks = folder.subtasks
     record_size = min(_RECORD_BYTES, job.shard_size // _RECORDS_A_SHARD)
+    timed = [features.names[name] for name in (*features.numbers, *filmed, *pictured)]
+    options = {"cameras": [*filmed, *pictured], "size": look.size, "frames": frames, "quality": quality}
     return job.run(
         "robot",
-        {"cameras": [*filmed, *pictured], "size": look.size, "frames": frames, "drop": dropped or None},
+        {**options, "drop": dropped or None},
         episodes,
         EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size, subtasks),
-        timed=[f"{features.names[name]}.npy" for name in (*features.numbers, *filmed, *pictured)],
+        timed=[f"{name}.npy" for name in timed],
         stats=[f"{features.names[name]}.npy" for name in features.numbers],
         assets=lambda results: _assets(folder, job),
+        rates=dict.fromkeys(timed, folder.fps) if folder.fps else {},
     )
 
 
@@ -174,7 +184,9 @@ def _episodes(folder: Folder, filmed: list[str], look: Look) -> Iterator[Episode
         listed = folder.listed.get(number, {}).get("tasks")
         task = listed[0] if isinstance(listed, list) and listed else listed
         rows, stored = sum(run.stop - run.start for run in runs), sum(run.work for run in runs)
-        size = stored + int(rows * pixels * _BYTES_A_PIXEL[look.suffix])
+        size = stored + int(
+            rows * pixels * _BYTES_A_PIXEL[look.suffix] * video_codec.share_of_raw(look.quality)
+        )
         own = {camera: clips[camera][number] for camera in filmed}
         text = without_half_pairs(task) if isinstance(task, str) else ""
         yield Episode(number, tuple(runs), own, text, size, size)

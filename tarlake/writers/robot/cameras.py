@@ -1,10 +1,10 @@
-"""A robot's camera as one encoded picture for each row, from a video or from pictures in the table."""
+"""A robot's camera as one picture for each row, from a video or from pictures in the table."""
 
 import io
 import math
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,13 @@ from tarlake.writers.inputs.sources import Source
 
 WITHOUT = "leave it out with --camera (name the others) or --no-video"
 
+# The bytes of a file or, for a field that is a video, pixels. With the suffix of that field.
+Frame: TypeAlias = tuple[bytes | NDArray[Any], str]
+
 _VIDEO = Purpose("video", "robot", WITHOUT)
 _SLACK = 0.002  # seconds: containers round times, and timestamps are float32
 _USUAL_RATE = 30
-_KEPT_MODES = {"jpg": ("L", "RGB"), "png": ("L", "RGB", "RGBA", "I;16")}
+_KEPT_MODES = {"jpg": ("L", "RGB"), "png": ("L", "RGB", "RGBA", "I;16"), "mp4": ("L", "RGB")}
 
 
 class Clip(NamedTuple):
@@ -42,14 +45,17 @@ class Look:
 
     suffix: str
     size: tuple[int, int] | None
+    quality: int | None = None  # of h264
 
-    def of_array(self, frame: NDArray[Any]) -> tuple[bytes, str]:
+    def of_array(self, frame: NDArray[Any]) -> Frame:
         """As `of_file`, for a video's frame."""
         suffix = "png" if frame.dtype == np.uint16 else self.suffix
+        if suffix == "mp4" and self.size in (None, frame.shape[:2]):
+            return frame, suffix
         return self._encoded(_pillow().fromarray(frame), suffix), suffix
 
-    def of_file(self, file: bytes) -> tuple[bytes, str]:
-        """A picture's file and its suffix. Depth needs 16 bits, and so is always PNG."""
+    def of_file(self, file: bytes) -> Frame:
+        """A picture as it is to be stored. Depth needs 16 bits, and so is always PNG."""
         image = _pillow()
         pointers.refuse("names a file that", file)
         try:
@@ -62,17 +68,17 @@ class Look:
             raise InputError(f"has pixels of the kind {picture.mode}, which neither JPEG nor PNG holds")
         if picture.mode not in _KEPT_MODES[suffix]:
             picture = picture.convert("RGB")
-        if picture.format == pictures.FORMATS[suffix] and self.size in (None, picture.size[::-1]):
+        if picture.format == pictures.FORMATS.get(suffix) and self.size in (None, picture.size[::-1]):
             return file, suffix
         return self._encoded(picture, suffix), suffix
 
-    def _encoded(self, picture: Any, suffix: str) -> bytes:
+    def _encoded(self, picture: Any, suffix: str) -> bytes | NDArray[Any]:
         if self.size is not None:
             kinds = _pillow().Resampling  # a blend of two depths would be a surface that is not there
             picture = picture.resize(
                 self.size[::-1], kinds.NEAREST if picture.mode == "I;16" else kinds.BILINEAR
             )
-        return pictures.encode(picture, suffix)
+        return np.asarray(picture) if suffix == "mp4" else pictures.encode(picture, suffix)
 
 
 def pixels_of(file: Source) -> int:

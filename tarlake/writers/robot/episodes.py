@@ -16,6 +16,7 @@ from tarlake.storage.store import Store
 from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Source
+from tarlake.writers.media import clips
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
 from tarlake.writers.robot.lerobot import EPISODE, Run
@@ -81,7 +82,10 @@ class _RowGroups:
 
 @dataclass(frozen=True)
 class EpisodeConverter:
-    """A record ends at about `record_size` bytes, and wherever a text changes, as text is not timed."""
+    """A record ends at about `record_size` bytes, and wherever a text changes, as text is not timed.
+
+    Frames of h264 wait as pixels, so it also ends once a camera has as many of those as a record of video.
+    """
 
     root: Store
     features: Features
@@ -117,22 +121,38 @@ class EpisodeConverter:
         changes |= set(takes)
         with ExitStack() as stack:
             feeds = [stack.enter_context(closing(feed)) for feed in self._cameras(table, episode, output)]
-            frames: dict[str, list[bytes]] = {}
+            frames: dict[str, list[Any]] = {}
             start = size = 0
             for stop in range(1, len(table) + 1):
                 size += row_size
+                is_full = False
                 for feed in feeds:
-                    label, file = next(feed)
-                    frames.setdefault(label, []).append(file)
-                    size += len(file)
-                if size >= self.record_size or stop in changes or stop == len(table):
+                    label, frame = next(feed)
+                    frames.setdefault(label, []).append(frame)
+                    if isinstance(frame, bytes):
+                        size += len(frame)
+                    else:
+                        is_full |= (stop - start + 1) * frame.nbytes > clips.RECORD_BYTES
+                if is_full or size >= self.record_size or stop in changes or stop == len(table):
                     fields: dict[str, Any] = {label: array[start:stop] for label, array in numbers.items()}
-                    fields |= frames | {label: column[start] for label, column in texts.items()}
+                    fields |= {label: self._footage(label, own, episode) for label, own in frames.items()}
+                    fields |= {label: column[start] for label, column in texts.items()}
                     take = bisect_right(takes, start)
                     sequence = f"{episode.number}.{take}" if take else episode.number
                     output.write(f"{episode.number:06d}-{start:06d}", fields, meta, sequence)
                     output.advance(episode.work * (stop - start) // len(table))
                     frames, start, size = {}, stop, 0
+
+    def _footage(self, label: str, frames: list[Any], episode: Episode) -> Any:
+        """One camera's value in a record."""
+        if isinstance(frames[0], bytes):
+            return frames
+        if len(shapes := sorted({frame.shape for frame in frames})) > 1:
+            raise InputError(
+                f"The camera {label.rpartition('.')[0]!r} of {_name(episode)} has frames of "
+                f"{list(shapes[0])} and {list(shapes[1])}. Scale them with --size, or {cameras.WITHOUT}."
+            )
+        return np.stack(frames), self.fps or _USUAL_FPS, self.look.quality
 
     def _table(self, episode: Episode) -> pa.Table:
         """Its rows, in the order of time."""
@@ -189,14 +209,14 @@ class EpisodeConverter:
             return np.arange(len(table)) / (self.fps or _USUAL_FPS)
         return _numbers(table, "timestamp", episode, np.dtype(np.float64)).reshape(len(table), -1)[:, 0]
 
-    def _filmed(self, camera: str, clip: Clip, times: Any, output: Output) -> Iterator[tuple[str, bytes]]:
+    def _filmed(self, camera: str, clip: Clip, times: Any, output: Output) -> Iterator[tuple[str, Any]]:
         on_unused = partial(output.skip, "frame_without_row")
         with closing(cameras.frames(clip, times, output.threads, on_unused)) as frames:
             for frame in frames:
                 file, suffix = self.look.of_array(frame)
                 yield f"{self.features.names[camera]}.{suffix}", file
 
-    def _pictured(self, camera: str, column: Any, episode: Episode) -> Iterator[tuple[str, bytes]]:
+    def _pictured(self, camera: str, column: Any, episode: Episode) -> Iterator[tuple[str, Any]]:
         for row, cell in enumerate(column):
             try:
                 file, suffix = self.look.of_file(self._picture(cell.as_py()))
