@@ -1,1 +1,1 @@
-"""Tokenizers: finding one by name, storing it with a dataset, and encoding text in pieces."""
+"""Tokenizers: finding one by name, storing it with a dataset, and encoding text and chats."""

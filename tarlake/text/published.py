@@ -3,9 +3,11 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from tarlake.errors import InputError, listing
 from tarlake.storage.failures import without_secrets
+from tarlake.text.chats import Template
 from tarlake.text.tokenizers import END_OF_TEXT, BytePairTokenizer, HuggingFaceTokenizer, Tokenizer
 
 _GPT2_REPOSITORY = "openai-community/gpt2"
@@ -20,14 +22,32 @@ def find(name: str) -> Tokenizer:
         return _gpt2()
     if not name.startswith("hf:"):
         return _tiktoken(name)
-    place = os.path.expanduser(name.removeprefix("hf:"))
+    place = _place(name)
     if os.path.isdir(place):
         present = set(os.listdir(place))
         if present.issuperset(_GPT2_FILES) and present.isdisjoint(_TRANSFORMERS_FILES):
             return _from_gpt2_files(*(Path(place, file) for file in _GPT2_FILES))
-    elif not place or place.startswith(("/", ".")) or os.path.exists(place):
+    return _of_transformers(_transformers(place))
+
+
+def find_for_chats(name: str) -> tuple[HuggingFaceTokenizer, Template]:
+    """The tokenizer `hf:NAME-OR-FOLDER`, and its chat template."""
+    loaded = _transformers(_place(name)) if name.startswith("hf:") else None
+    if loaded is None or not loaded.chat_template:
+        raise InputError(
+            f"The tokenizer {name!r} has no chat template. Use hf:NAME of a model that was tuned to chat, or "
+            "hf:FOLDER, after you have set the tokenizer's `chat_template` and saved it there."
+        )
+    return _of_transformers(loaded), Template(loaded.chat_template, dict(loaded.special_tokens_map))
+
+
+def _place(name: str) -> str:
+    """The folder, or the name on the Hub."""
+    place = os.path.expanduser(name.removeprefix("hf:"))
+    is_path = not place or place.startswith(("/", ".")) or os.path.exists(place)
+    if is_path and not os.path.isdir(place):
         raise InputError(f"The tokenizer {name!r} is not a folder. Use hf:FOLDER, or hf:NAME for the Hub.")
-    return _transformers(place)
+    return place
 
 
 def _gpt2() -> Tokenizer:
@@ -97,7 +117,7 @@ def _tiktoken(name: str) -> Tokenizer:
     return BytePairTokenizer(encoding._pat_str, ranks, end_of_text)
 
 
-def _transformers(place: str) -> Tokenizer:
+def _transformers(place: str) -> Any:
     import transformers
 
     try:
@@ -110,6 +130,10 @@ def _transformers(place: str) -> Tokenizer:
     # From a model's configuration alone, transformers builds a tokenizer of nothing but special tokens.
     if not hasattr(loaded, "backend_tokenizer") or len(loaded) <= len(loaded.all_special_ids) + 1:
         raise InputError(f"hf:{place} has no fast tokenizer. Name a model or folder with a tokenizer.json.")
+    return loaded
+
+
+def _of_transformers(loaded: Any) -> HuggingFaceTokenizer:
     end_of_text = loaded.sep_token_id if loaded.eos_token_id is None else loaded.eos_token_id
     return HuggingFaceTokenizer(loaded.backend_tokenizer.to_str(), end_of_text)
 

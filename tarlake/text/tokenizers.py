@@ -1,8 +1,11 @@
 """The tokenizers of text datasets, and the asset that stores one whole, so that no reader needs a network."""
 
+import copy
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import msgspec
@@ -168,6 +171,25 @@ class HuggingFaceTokenizer(Tokenizer):
         except Exception as error:  # the library has no class of its own for its errors
             raise InputError(f"The tokenizer cannot encode the text: {error}.") from None
         return [np.array(encoding.ids, np.uint32) for encoding in encodings]
+
+    def encode_ranges(self, texts: Sequence[str]) -> list[tuple[Ids, NDArray[np.int64]]]:
+        """The ids of each text, and for each id where its characters start and stop."""
+        return [
+            (np.array(one.ids, np.uint32), np.fromiter(chain(*one.offsets), np.int64).reshape(-1, 2))
+            for one in self._untrimmed.encode_batch(list(texts), add_special_tokens=False)
+        ]
+
+    @property
+    def added_tokens(self) -> list[str]:
+        """Those that are one id wherever they stand, as the marks of a chat's turns are."""
+        return [token.content for token in self._backend.get_added_tokens_decoder().values()]
+
+    @cached_property
+    def _untrimmed(self) -> Any:
+        """A copy whose ranges keep their spaces."""
+        backend = copy.deepcopy(self._backend)
+        backend.post_processor = None
+        return backend
 
     def dump(self) -> bytes:
         return msgspec.json.encode(_HuggingFace(msgspec.Raw(self._backend.to_str()), self.end_of_text))

@@ -15,6 +15,8 @@ from tarlake.hashing import Words
 from tarlake.manifests.schema import ColumnType
 from tarlake.writers.conversion import Conversion
 from tarlake.writers.inputs import cells
+from tarlake.writers.inputs.forms import BY_SUFFIX, Form
+from tarlake.writers.inputs.sources import Locations
 from tarlake.writers.packing.keys import hashes_of
 from tarlake.writers.rows import labels
 from tarlake.writers.rows.batches import Rows, column_of
@@ -31,6 +33,13 @@ _MOST_CARRIED = 4 << 20
 _STRETCHES_IN_SHARD = 8
 _LARGE_SHARE = 1 / 8
 _SURVEY_SHARE = 8  # the write takes about this many times as long
+
+
+def table_files(job: Conversion, reader: Reader, sources: Locations) -> list[Span]:
+    """The files to read, for a converter that takes no plain text: what seems so has a header and rows."""
+    suffixes = [suffix for suffix, form in BY_SUFFIX.items() if form is not Form.text]
+    files = reader.files(job.find(sources, suffixes), job.skipped)
+    return [replace(file, form=Form.csv) if file.form is Form.text else file for file in files]
 
 
 class RowJob:
