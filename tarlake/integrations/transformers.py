@@ -1,8 +1,8 @@
 """Streams in transformers' `Trainer`. Needs the `trainer` extra."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from transformers import Trainer, TrainerCallback
 
 from tarlake.errors import InputError, MissingExtraError
 from tarlake.extras import require
+from tarlake.integrations import packs
 from tarlake.integrations.loops import Endless, FromTheStart, check_ranks
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.stream import Stream
@@ -22,14 +23,16 @@ if not hasattr(Trainer, "get_resumed_dataloader"):
     )
 
 _ENTRY = "tarlake"  # of `stateful_callbacks`, in a checkpoint's trainer_state.json
-_IGNORED = -100
 
 
 class _Inputs(dict[str, Any]):
     """What the model gets of a batch's valid rows."""
 
+    batch_size = 0  # with the fillers
     rows = 0
-    weight = 1.0  # of its mean loss, so that every example of an update counts the same
+    terms = 0  # of its mean loss: its rows, or the tokens that a language model predicts
+    weight = 1.0  # of that mean, so that every term of an update counts the same
+    is_packed = False
 
 
 class _Fillers(_Inputs):
@@ -68,7 +71,8 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
     """A `Trainer` whose datasets may be streams. For a subclass of `Trainer`, list this one first.
 
     The stream's own batch size holds, and its state is in each checkpoint. The model gets only the fields
-    that its `forward` names. A filler adds nothing to a loss or a metric.
+    that its `forward` names. A filler adds nothing to a loss or a metric. On packs, no token attends to
+    another record, and a model in which one would is refused.
     """
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -80,6 +84,8 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         self.add_callback(self._checkpoints)
         self._inputs: _Inputs | None = None  # those of the step that is being computed
         self._kept_rows: list[int] = []  # in evaluation, for each process
+        self._terms: list[int] = []  # in evaluation, of each step
+        self._losses: list[float] = []
         self._loss_is_next = False
         # On the instance, because users' subclasses replace the method and do not call ours.
         self.compute_loss: Callable[..., Any] = partial(self._weighted_loss, self.compute_loss)
@@ -131,7 +137,7 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         return batches, items
 
     def training_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        self._inputs = inputs if isinstance(inputs, _Inputs) else None
+        self._begin(model, inputs)
         return super().training_step(model, inputs, *args, **options)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
@@ -140,13 +146,20 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
             # The processes of a model that is split over several have the same examples.
             self._is_first = [ranks.index(rank) == process for process, rank in enumerate(ranks)]
             self.gather_function = self._gather_valid_rows
-        return super().evaluation_loop(dataloader, *args, **options)
+        self._terms = []
+        self._losses = []
+        output = super().evaluation_loop(dataloader, *args, **options)
+        name = f"{options.get('metric_key_prefix', 'eval')}_loss"
+        if name in output.metrics and self._losses and sum(self._terms):  # Trainer's is a mean of rows
+            output.metrics[name] = fmean(self._losses, self._terms)
+        return output
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        self._inputs = inputs if isinstance(inputs, _Inputs) else None
+        self._begin(model, inputs)
         if self._inputs is not None:
+            self._terms.append(self._weigh([inputs]))
             self._kept_rows = [
-                rows * is_first for rows, is_first in zip(self._weigh([inputs]), self._is_first)
+                rows * is_first for rows, is_first in zip(self._gathered(inputs.rows), self._is_first)
             ]
         loss, logits, labels = super().prediction_step(model, inputs, *args, **options)
         self._loss_is_next = loss is not None
@@ -157,10 +170,16 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
             if not isinstance(inputs, _Fillers):
                 return inputs
             names = inputs.keys() & {"labels", "shift_labels"}
-            return {**inputs, **{name: torch.full_like(inputs[name], _IGNORED) for name in names}}
+            return {**inputs, **{name: torch.full_like(inputs[name], packs.IGNORED) for name in names}}
 
         items = super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
         return items.clamp(min=1) if torch.is_tensor(items) else items
+
+    def _begin(self, model: Any, inputs: Any) -> None:
+        self._inputs = inputs if isinstance(inputs, _Inputs) else None
+        if self._inputs is not None and self._inputs.is_packed:
+            with self.accelerator.autocast():
+                packs.check_apart(model, inputs, self._inputs.batch_size, self.args.device)
 
     def _loop(self, kind: type[Endless | FromTheStart], stream: Feed) -> Any:
         args = self.args
@@ -180,26 +199,32 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
                 "StreamTrainer needs batches that are dicts with `__valid__`, which marks the fillers. From "
                 "`map_batch`, return {**batch, ...}."
             )
-        model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model  # PEFT's
-        named = {*inspect.signature(getattr(model, "_orig_mod", model).forward).parameters, *self.label_names}
+        named = {*packs.parameters_of(self.model), *self.label_names}
         values = to_tensors(batch)
         if "label" in values and "label" not in named:  # as Trainer's own collator has it
             values.setdefault("labels", values.pop("label"))
         valid = values["__valid__"]
         keeps_all = not self.args.remove_unused_columns
         inputs = _Inputs() if valid.any() else _Fillers()
+        inputs.batch_size = len(valid)
         inputs.rows = int(valid.sum())
         for name, value in values.items():
             if name in named or (keeps_all and not name.startswith("__")):
                 inputs[name] = _valid_rows(name, value, valid) if 0 < inputs.rows < len(valid) else value
+        inputs.terms = inputs.rows
+        if inputs.rows and "position_ids" in values and getattr(inputs.get("labels"), "ndim", 0) == 2:
+            inputs.terms = int((inputs["labels"][:, 1:] != packs.IGNORED).sum())
+        inputs.is_packed = packs.is_packed(values)
+        if inputs.is_packed:
+            packs.keep_apart(inputs, named)
         return inputs
 
-    def _weigh(self, batches: list[_Inputs]) -> list[int]:
-        """Set the weights of an update's batches. Gives each process's valid rows."""
-        rows = self._gathered(sum(inputs.rows for inputs in batches))
+    def _weigh(self, batches: list[_Inputs]) -> int:
+        """Set the weights of an update's batches. Gives the terms of all processes."""
+        terms = self._gathered(sum(inputs.terms for inputs in batches))
         for inputs in batches:
-            inputs.weight = inputs.rows * len(batches) * len(rows) / max(sum(rows), 1)
-        return rows
+            inputs.weight = inputs.terms * len(batches) * len(terms) / max(sum(terms), 1)
+        return sum(terms)
 
     def _weighted_loss(
         self, compute: Callable[..., Any], model: Any, inputs: Any, *args: Any, **options: Any
@@ -226,7 +251,9 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         """In place of Accelerate's `gather_for_metrics`, which needs as many rows on every process."""
         if self._loss_is_next:  # Trainer has repeated it for a batch of the size in its arguments
             self._loss_is_next = False
-            return self.accelerator.gather(values[:1]).mean().repeat(sum(self._kept_rows))
+            loss = self.accelerator.gather(values[:1]).mean()
+            self._losses.append(loss.item())
+            return loss.repeat(sum(self._kept_rows))
         if isinstance(values, Mapping):
             return {name: self._gather_valid_rows(value) for name, value in values.items()}
         if isinstance(values, list | tuple):

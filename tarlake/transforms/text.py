@@ -1,29 +1,34 @@
-"""Transforms for language models."""
+"""Transforms for language models, on windows, padded records and packs."""
 
-import operator
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
-from tarlake.transforms.context import Context
+from tarlake.transforms.context import Context, Flags
 from tarlake.transforms.layout import Form, Forms
 from tarlake.transforms.transform import Arrays, Transform, Values
 
 _MASK = "loss_mask"
+_SEGMENTS = "segment_ids"
+_POSITIONS = "position_ids"
+_IGNORED = -100  # torch's cross-entropy passes over such a label
+_INT64 = np.dtype(np.int64)
+
+
+class _Pieces(NamedTuple):
+    """The `segment_ids` and `position_ids` of packs."""
+
+    segments: NDArray[Any]
+    positions: NDArray[Any]
 
 
 @dataclass(frozen=True)
-class NextToken(Transform):
-    """From `n + 1` tokens, gives `input_ids` and `targets`: int64 `[n]`, the second shifted by one.
-
-    A `loss_mask` that marks the tokens to predict is shifted with the targets. Where the tokens are padded,
-    `loss_mask` is false for the padding.
-    """
+class _OfTokens(Transform):
+    """What the two share: which tokens there are to predict."""
 
     field: str = "tokens"
 
@@ -33,61 +38,163 @@ class NextToken(Transform):
     def needs(self) -> tuple[str, ...]:
         return (self.field,)
 
-    def describe(self, forms: Forms) -> Forms:
+    def _length(self, forms: Forms) -> tuple[int | None] | None:
+        """The shape of an example's tokens, if it is known."""
         tokens = forms[self.field]
-        shape = None
-        if tokens.dtype is not None and tokens.shape is not None:
-            self._check(tokens.dtype, tokens.shape)
-            shape = (tokens.shape[0] and tokens.shape[0] - 1,)
-        given = dict.fromkeys(["input_ids", "targets"], Form(np.dtype(np.int64), shape))
-        if _MASK in forms or tokens.padded or self.field + IS_PAD in forms:
-            dtype = forms.get(_MASK, Form()).dtype
-            given[_MASK] = Form(
-                dtype if dtype and dtype.kind == "f" else np.dtype(bool), shape, masks="targets"
-            )
-        forms = {name: form for name, form in forms.items() if name != _MASK + IS_PAD}
-        return {**forms, **given}
+        if tokens.dtype is None or tokens.shape is None:
+            return None
+        self._check(tokens.dtype, tokens.shape)
+        return (tokens.shape[0],)
 
-    def apply(self, batch: Values, context: Context) -> Values:
+    def _tokens(self, batch: Values) -> NDArray[Any]:
         arrays = self.arrays(batch, self.needs)
         tokens = arrays[self.field]
         if tokens.ndim != 2 or tokens.dtype.kind not in "iu" or len(arrays) == 1 == tokens.shape[1]:
             self._check(tokens.dtype, tokens.shape[1:])
-        given: Arrays = {
-            "input_ids": tokens[:, :-1].astype(np.int64),
-            "targets": tokens[:, 1:].astype(np.int64),
-        }
-        masks = []
+        return tokens
+
+    def _pieces(self, batch: Values, context: Context, shape: tuple[int, ...]) -> _Pieces | None:
+        """None unless it is on packs. In a mix, a row of another source is one piece."""
+        if batch.get(_SEGMENTS) is None or batch.get(_POSITIONS) is None:
+            return None
+        segments = self._widened(batch, context, _SEGMENTS, shape, 1)
+        positions = self._widened(batch, context, _POSITIONS, shape, np.arange(shape[1]))
+        return _Pieces(segments, positions)
+
+    def _predicted(
+        self, batch: Values, context: Context, shape: tuple[int, ...], pieces: _Pieces | None
+    ) -> NDArray[Any] | None:
+        """For each token but the first, whether to predict it, or its weight. None if all are alike."""
+        arrays = self.arrays(batch, self.needs)
+        masks: list[NDArray[Any]] = []
         if self.field + IS_PAD in arrays:
             masks.append(~arrays[self.field + IS_PAD][:, 1:])
         if self.field + LENGTH in arrays:
-            masks.append(np.arange(1, tokens.shape[1]) < arrays[self.field + LENGTH][:, None])
+            masks.append(np.arange(1, shape[1]) < arrays[self.field + LENGTH][:, None])
+        if pieces is not None:
+            later = pieces.segments[:, 1:]
+            masks.append((later == pieces.segments[:, :-1]) & (later > 0))
         if batch.get(_MASK) is not None:
-            masks.append(self._shifted(self.arrays(batch, [_MASK]), tokens.shape))
-            batch = {
-                name: value for name, value in batch.items() if name not in (_MASK + LENGTH, _MASK + IS_PAD)
-            }
-        if masks:
-            given[_MASK] = reduce(operator.mul, masks)
-        return batch | given
+            stored = self._widened(batch, context, _MASK, shape, 1)[:, 1:]
+            masks.append(stored.astype(stored.dtype if stored.dtype.kind == "f" else bool))
+        if not masks:
+            return None
+        predicted = masks.pop()
+        for mask in masks:
+            predicted = predicted * mask
+        return predicted
 
-    def _shifted(self, stored: Arrays, shape: tuple[int, ...]) -> NDArray[Any]:
-        """The stored mask of the targets. Weights stay weights, and a record with no mask has all targets."""
-        mask = stored[_MASK]
-        lacks = stored.get(_MASK + LENGTH, np.ones(shape[0])) == 0
-        if mask.ndim != 2 or (mask.shape != shape and not lacks.any()) or mask.shape[1] > shape[1]:
+    def _widened(
+        self, batch: Values, context: Context, name: str, shape: tuple[int, ...], default: Any
+    ) -> NDArray[Any]:
+        """A field with an entry for each token. A row that lacks it has the default."""
+        values = self.numbers(name, batch[name])
+        lacks: Flags = ~context.present(name)
+        if values.shape == shape and not lacks.any():
+            return values
+        if values.ndim != 2 or not lacks.any() or values.shape[1] > shape[1]:
             raise InputError(
-                f"NextToken needs a `loss_mask` with an entry for each token, {format_shape(shape[1:])}, but "
-                f"it is {format_shape(mask.shape[1:])}. Take the same rows of both, or leave it out."
+                f"{type(self).__name__} needs a `{name}` with an entry for each token, "
+                f"{format_shape(shape[1:])}, but it is {format_shape(values.shape[1:])}. Take the same rows "
+                "of both, or leave it out."
             )
-        shifted = np.zeros((shape[0], shape[1] - 1), mask.dtype if mask.dtype.kind == "f" else bool)
-        shifted[:, : max(mask.shape[1] - 1, 0)] = mask[:, 1:]
-        shifted[lacks] = 1
-        return shifted
+        widened = np.zeros(shape, values.dtype)
+        widened[:, : values.shape[1]] = values
+        widened[lacks] = default
+        return widened
 
     def _check(self, dtype: np.dtype, shape: tuple[int | None, ...]) -> None:
         if dtype.kind not in "iu" or len(shape) != 1 or shape[0] in (0, 1):
             raise InputError(
-                f"NextToken needs a row of at least 2 whole numbers for each example, but {self.field!r} is "
-                f"{dtype} {format_shape(shape)}. Use `windows(n + 1)`; for a batch, call `.batch()`."
+                f"{type(self).__name__} needs a row of at least 2 whole numbers for each example, but "
+                f"{self.field!r} is {dtype} {format_shape(shape)}. Use `windows(n + 1)` or `pack(n + 1)`; "
+                "for a batch, call `.batch()`."
             )
+
+
+@dataclass(frozen=True)
+class NextToken(_OfTokens):
+    """From `n + 1` tokens, gives `input_ids` and `targets`: int64 `[n]`, the second shifted by one.
+
+    A `loss_mask` that marks the tokens to predict is shifted with the targets. Where the tokens are padded,
+    `loss_mask` is false for the padding. On packs it is also false across records, and `segment_ids` and
+    `position_ids` become those of the inputs.
+    """
+
+    def describe(self, forms: Forms) -> Forms:
+        shape = self._length(forms)
+        if shape is not None and shape[0] is not None:
+            shape = (shape[0] - 1,)
+        given = dict.fromkeys(["input_ids", "targets"], Form(_INT64, shape))
+        is_packed = _SEGMENTS in forms and _POSITIONS in forms
+        if is_packed:
+            given |= {name: Form(forms[name].dtype, shape) for name in (_SEGMENTS, _POSITIONS)}
+        if _MASK in forms or forms[self.field].padded or self.field + IS_PAD in forms or is_packed:
+            dtype = forms.get(_MASK, Form()).dtype
+            if dtype is None or dtype.kind != "f":
+                dtype = np.dtype(bool)
+            given[_MASK] = Form(dtype, shape, masks="targets")
+        forms = {name: form for name, form in forms.items() if name != _MASK + IS_PAD}
+        return {**forms, **given}
+
+    def apply(self, batch: Values, context: Context) -> Values:
+        tokens = self._tokens(batch)
+        pieces = self._pieces(batch, context, tokens.shape)
+        given: Arrays = {
+            "input_ids": tokens[:, :-1].astype(np.int64),
+            "targets": tokens[:, 1:].astype(np.int64),
+        }
+        if pieces is not None:
+            given[_SEGMENTS] = pieces.segments[:, :-1].copy()
+            given[_POSITIONS] = pieces.positions[:, :-1].copy()
+        predicted = self._predicted(batch, context, tokens.shape, pieces)
+        if predicted is not None:
+            given[_MASK] = predicted
+        return _replaced(batch, context, given)
+
+
+@dataclass(frozen=True)
+class CausalLM(_OfTokens):
+    """From `n` tokens, gives what a transformers model takes: `input_ids`, `position_ids` and `labels`.
+
+    All are int64 `[n]`. The model shifts the labels itself. They are -100 wherever there is no loss: for a
+    record's first token, for padding and fillers, and where a stored `loss_mask` is false.
+    """
+
+    def describe(self, forms: Forms) -> Forms:
+        form = Form(_INT64, self._length(forms))
+        given = dict.fromkeys(["input_ids", _POSITIONS, "labels"], form)
+        if _SEGMENTS in forms and _POSITIONS in forms:
+            given[_SEGMENTS] = form._replace(dtype=forms[_SEGMENTS].dtype)
+        return {**forms, **given}
+
+    def apply(self, batch: Values, context: Context) -> Values:
+        tokens = self._tokens(batch)
+        pieces = self._pieces(batch, context, tokens.shape)
+        labels = tokens.astype(np.int64)
+        given: Arrays = {"input_ids": labels.copy(), "labels": labels}
+        if pieces is None:
+            given[_POSITIONS] = np.tile(np.arange(tokens.shape[1]), (len(tokens), 1))
+        else:
+            given[_SEGMENTS] = pieces.segments
+            given[_POSITIONS] = pieces.positions
+        predicted = self._predicted(batch, context, tokens.shape, pieces)
+        if predicted is not None:
+            is_predicted = predicted.astype(bool, copy=False)
+            if predicted.dtype != bool and (predicted != is_predicted).any():
+                raise InputError(
+                    "CausalLM's labels cannot hold the weights of this `loss_mask`. Use NextToken, and "
+                    "weigh the loss by its mask."
+                )
+            np.copyto(labels[:, 1:], _IGNORED, where=~is_predicted)
+        labels[:, :1] = _IGNORED
+        labels[~context.valid] = _IGNORED
+        return _replaced(batch, context, given)
+
+
+def _replaced(batch: Values, context: Context, given: Arrays) -> Values:
+    """The batch with these fields, which every row has now, and whose old padding is no longer true."""
+    stale = {name + suffix for name in given for suffix in (LENGTH, IS_PAD)}
+    for name in given:
+        context.lacking.pop(name, None)
+    return {name: value for name, value in batch.items() if name not in stale} | given

@@ -71,3 +71,49 @@ def test_a_pipeline_that_cannot_work_fails_when_it_is_built(data, tmp_path):
 def test_a_bad_config_lists_the_choices(config, message):
     with pytest.raises(InputError, match=message):
         T.from_config(config)
+
+
+PACK = {
+    "tokens": np.array([[5, 6, 7, 0, 8, 9, 3, 0]], np.uint16),
+    "segment_ids": np.array([[1, 1, 1, 0, 2, 2, 2, 0]], np.int32),
+    "position_ids": np.array([[0, 1, 2, 0, 0, 1, 2, 0]]),
+}
+SAID = {"loss_mask": np.array([[1, 0, 1, 0, 1, 1, 1, 0]], bool)}
+
+
+def test_on_packs_no_target_is_padding_or_of_another_record():
+    batch = T.NextToken().batch(PACK)
+    assert plain(batch["loss_mask"]) == ("torch.bool", [[1, 1, 0, 0, 1, 1, 0]])
+    assert plain(batch["segment_ids"]) == ("torch.int32", [[1, 1, 1, 0, 2, 2, 2]])
+    assert plain(batch["position_ids"]) == ("torch.int64", [[0, 1, 2, 0, 0, 1, 2]])
+    assert T.NextToken().batch(PACK | SAID)["loss_mask"].tolist() == [[0, 1, 0, 0, 1, 1, 0]]
+
+
+def test_labels_are_unshifted_and_ignored_wherever_there_is_no_loss():
+    no = -100
+    batch = T.CausalLM().batch(PACK)
+    assert plain(batch["input_ids"]) == ("torch.int64", PACK["tokens"].tolist())
+    assert plain(batch["labels"]) == ("torch.int64", [[no, 6, 7, no, no, 9, 3, no]])
+    assert T.CausalLM().batch(PACK | SAID)["labels"].tolist() == [[no, no, 7, no, no, 9, 3, no]]
+    assert T.CausalLM().batch(PACK | {"__valid__": np.array([False])})["labels"].tolist() == [[no] * 8]
+    padded = T.CausalLM().batch({"tokens": np.array([[5, 6, 0]]), "tokens_length": np.array([2])})
+    assert (padded["labels"].tolist(), padded["position_ids"].tolist()) == ([[no, 6, no]], [[0, 1, 2]])
+    with pytest.raises(InputError, match="cannot hold the weights"):
+        T.CausalLM().batch(PACK | {"loss_mask": SAID["loss_mask"] / 2})
+
+
+@pytest.mark.parametrize("maps_first", [False, True])
+def test_in_a_mix_with_packed_chats_documents_and_windows_are_learned_whole(tmp_path, data, maps_first):
+    with tarlake.Writer(tmp_path / "chats", timed=["tokens", "loss_mask"]) as writer:
+        writer.write("a", {"tokens.npy": np.array([1, 2, 3], np.uint16), "loss_mask.npy": np.arange(3) > 1})
+    views = [tarlake.open(tmp_path / "chats").pack(5), data.pack(5), data.windows(5)]
+    streams = [view.stream(3) for view in views]
+    if maps_first:
+        mixed = tarlake.mix([stream.map(T.CausalLM()) for stream in streams], [1, 1, 1])
+    else:
+        mixed = tarlake.mix(streams, [1, 1, 1]).map(T.CausalLM())
+    batch = next(iter(mixed))
+    order = batch["__source__"].argsort()
+    whole = [-100, 11, 12, 13, 65535]
+    assert batch["labels"][order].tolist() == [[-100, -100, 3, -100, -100], whole, whole]
+    assert batch["position_ids"][order].tolist() == [[0, 1, 2, 0, 0], [0, 1, 2, 3, 4], [0, 1, 2, 3, 4]]
