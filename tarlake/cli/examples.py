@@ -19,6 +19,7 @@ EXAMPLES = {
         "write documents 'web/*.jsonl.zst' data --key id --meta quality --meta source",
         "write documents articles data --tokenizer hf:HuggingFaceTB/SmolLM2-135M",
     ],
+    "write chat": ["write chat chats.jsonl data --tokenizer hf:HuggingFaceTB/SmolLM2-135M-Instruct"],
     "write array": ["write array features.npy data --field features"],
     "write images": ["write images photos data --label-from-folder --max-side 256"],
     "write video": ["write video mnist_test_seq.npy data --sample-axis 1", "write video clips data --fps 8"],

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from tarlake.transforms.patches import PatchMask
     from tarlake.transforms.presence import PresenceMask
     from tarlake.transforms.saving import load, save
-    from tarlake.transforms.text import NextToken
+    from tarlake.transforms.text import CausalLM, NextToken
     from tarlake.transforms.transform import Transform
     from tarlake.transforms.well import WellSteps
 
 __all__ = [
+    "CausalLM",
     "ChannelsFirst",
     "ChessSequence",
     "ComposeFields",

@@ -9,6 +9,7 @@ from tarlake.errors import InputError, listing
 
 # Each is imported on first use, so that nobody pays for another modality's packages.
 HOMES = {
+    "CausalLM": "transforms.text",
     "ChannelsFirst": "transforms.channels",
     "ChessSequence": "transforms.chess",
     "ComposeFields": "transforms.actions",

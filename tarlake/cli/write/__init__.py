@@ -6,5 +6,17 @@ import typer
 
 app = typer.Typer(no_args_is_help=True, help="Convert files into a dataset.")
 
-for _name in ("text", "documents", "array", "images", "video", "audio", "chess", "robot", "well", "files"):
+for _name in (
+    "text",
+    "documents",
+    "chat",
+    "array",
+    "images",
+    "video",
+    "audio",
+    "chess",
+    "robot",
+    "well",
+    "files",
+):
     app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
