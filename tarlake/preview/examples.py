@@ -14,6 +14,7 @@ from tarlake.preview.panels import MOST_FIELDS, UNDRAWABLE, Panel, figure_of
 from tarlake.preview.records import Listing, listings
 from tarlake.preview.rows import timed_array
 from tarlake.shards.checksums import checksum
+from tarlake.shards.picture_files import ANY
 from tarlake.sizes import format_size
 
 _ARRAYS_A_FIELD = 12
@@ -42,9 +43,9 @@ class Example:
             parts.append(f"rows {listing.rows[0]:,} to {listing.rows[-1]:,}")
         if len(listing.records) > 1:
             parts.append(f"keys {listing.key} to {listing.last_key}")
-        elif listing.noun == "sequence":
+        elif self.title != listing.key:
             parts.append(f"key {listing.key}")
-        elif listing.sequence is not None:
+        elif listing.noun == "record" and listing.sequence is not None:
             parts.append(f"sequence {shortened(listing.sequence, _NAME_CHARACTERS)}")
         return ", ".join(parts)
 
@@ -83,4 +84,7 @@ def _untimed(subject: Subject, member: Member) -> Iterator[Panel]:
 
 def _form(member: Member) -> str:
     size = format_size(member.size)
-    return size if member.field.extension == member.name else f"{member.field.extension}, {size}"
+    extension = member.field.extension
+    if extension == member.name or extension.endswith(ANY):
+        return size
+    return f"{extension}, {size}"
