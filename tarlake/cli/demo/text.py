@@ -17,10 +17,13 @@ _WORDS = [
 ]
 
 
+def sentences(generator: random.Random, count: int) -> str:
+    return " ".join(generator.choice(words) for _ in range(count) for words in _WORDS)
+
+
 def tour(scratch: Path, url: str) -> Tour:
-    choose = random.Random(0).choice
     source = scratch / "lake.txt"
-    source.write_text("".join(" ".join(map(choose, _WORDS)) + " " for _ in range(_SENTENCES)))
+    source.write_text(sentences(random.Random(0), _SENTENCES))
     write_text([source], url, tokenizer="char", mode="overwrite")
     data = tarlake.open(url)
     return Tour(
