@@ -1,4 +1,4 @@
-"""A schema as a table, for the page and for notebooks. It comes from the manifest alone."""
+"""A dataset as a table for notebooks. It comes from the manifest alone."""
 
 from tarlake.manifests.schema import Schema, format_shape
 from tarlake.markup import Html, shortened, table, tag
@@ -7,8 +7,8 @@ from tarlake.readers.views.view import View
 _ROWS = 100
 
 
-def schema_table(schema: Schema, **cell: object) -> Html:
-    """A row for each field and metadata column. `cell` are the attributes of every cell."""
+def _table(schema: Schema) -> Html:
+    """A row for each field and metadata column."""
     rows = [
         (
             name,
@@ -24,8 +24,9 @@ def schema_table(schema: Schema, **cell: object) -> Html:
         for name, column in schema.metadata.items()
     ]
     shown = [[shortened(text, 200) for text in row] for row in rows[:_ROWS]]
-    shown += [[f"and {len(rows) - _ROWS:,} more"]] * (len(rows) > _ROWS)
-    return table(("Name", "Stored as", "Type", "Shape", ""), shown, **cell)
+    if len(rows) > _ROWS:
+        shown.append([f"and {len(rows) - _ROWS:,} more"])
+    return table(("Name", "Stored as", "Type", "Shape", ""), shown, style="text-align:left")
 
 
 def notebook(view: View) -> Html:
@@ -34,4 +35,4 @@ def notebook(view: View) -> Html:
     heading = tag("p", tag("b", f"Dataset of {len(view):,} {unit}"), f": {view.snapshot}")
     # These classes keep MathJax from setting a name between dollar signs as a formula.
     untouched = "tex2jax_ignore mathjax_ignore"
-    return tag("div", heading, schema_table(view.labelled_schema, style="text-align:left"), class_=untouched)
+    return tag("div", heading, _table(view.labelled_schema), class_=untouched)
