@@ -24,6 +24,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<avif>....ftyp(?:avi[fs]|mif1.{4,24}avif))|(?P<pbm>P[14]\s)|(?P<pgm>P[25]\s)|(?P<ppm>P[36]\s)",
     re.DOTALL,
 )
+_TOO_MANY = f"it has more than {MAX_PIXELS:,} pixels"
 _ORIENTATION = 0x0112
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
@@ -60,18 +61,21 @@ def opened(file: bytes | bytearray | memoryview) -> Any:
     """A Pillow image of which only the header has been read. Raises `Undecodable` or `Unfit`."""
     image = pillow()
     image.init()
-    too_many = f"it has more than {MAX_PIXELS:,} pixels"
     try:
         picture = image.open(io.BytesIO(file), formats=[one for one in _FORMATS if one in image.OPEN])
     except image.DecompressionBombError:
-        raise Unfit(too_many) from None
+        raise Unfit(_TOO_MANY) from None
     except image.UnidentifiedImageError:
         raise Undecodable("it is not a picture, or not of a format that tarlake reads") from None
     except Exception as error:  # each of Pillow's readers has its own
         raise Undecodable(str(error)) from None
-    if picture.width * picture.height > MAX_PIXELS:
-        raise Unfit(too_many)
+    check_pixels(picture.width * picture.height)
     return picture
+
+
+def check_pixels(count: int) -> None:
+    if count > MAX_PIXELS:
+        raise Unfit(_TOO_MANY)
 
 
 def load(picture: Any) -> None:

@@ -10,6 +10,7 @@ from tarlake.errors import InputError, listing
 from tarlake.tensors import copy_to_array, is_tensor, like, to_array
 from tarlake.transforms.actions import ACTION, FAST_TOKENS, ComposeFields
 from tarlake.transforms.layout import Forms
+from tarlake.transforms.pictures.fields import spellings
 from tarlake.transforms.transform import Rng, Transform, Values, without_suffixes
 from tarlake.well.stored import OUTPUT_FIELDS
 
@@ -117,7 +118,8 @@ class Pipeline:
 
     def _check_known(self, given: Any) -> None:
         known = dict.fromkeys(name for link in self._links for name in (*link.before, *link.after))
-        if not isinstance(given, Mapping) or not known.keys() & without_suffixes(given).keys():
+        names = without_suffixes(given) if isinstance(given, Mapping) else {}
+        if not any(spellings(name, names) for name in known):
             raise InputError(f"This pipeline takes a dict with some of {listing(known)}.")
 
     def _leader(self, given: Values) -> str:

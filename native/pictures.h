@@ -1,0 +1,45 @@
+/* What the files that work on pictures share. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Their loops are plain C, which the compiler turns into the widest vectors that a processor has. */
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+#define INLINED static inline __attribute__((always_inline))
+
+enum { LANES = 16, WIDEST = 64 }; /* the words and the bytes in the widest vector */
+
+typedef uint32_t Pixel; /* red in the lowest byte, then green and blue */
+
+typedef struct {
+    int top, left, height, width;
+} Box;
+
+typedef struct {
+    uint8_t *bytes;
+    int height, width, channels; /* 1 or 3 of them */
+} Target;
+
+/* Gives one row of a picture. It may write WIDEST pixels past the row's end. */
+typedef void ReadRow(void *source, int row, Pixel *pixels);
+
+/* Scale a picture of this size to the target's, as Pillow's bilinear filter does. False without memory. */
+bool resize_rows(ReadRow *read, void *source, int height, int width, Target target);
+
+INLINED bool is_inside(Box box, int height, int width) {
+    return box.top >= 0 && box.left >= 0 && box.height > 0 && box.width > 0 && box.height <= height - box.top &&
+           box.width <= width - box.left;
+}
+
+INLINED int32_t clamped(int32_t value, int32_t least, int32_t most) {
+    value = value < least ? least : value;
+    return value > most ? most : value;
+}

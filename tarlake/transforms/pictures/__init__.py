@@ -1,0 +1,1 @@
+"""Crops, flips and colours of pictures and clips."""
