@@ -22,9 +22,10 @@ MOST_SIDE = 16_384
 
 _X264 = {
     "preset": "veryfast",
-    "tune": "fastdecode,psnr",
+    "tune": "fastdecode",
     # Each group starts with its own parameter sets, and no frame refers to a later one.
-    "x264-params": f"keyint={GROUP_FRAMES}:scenecut=0:bframes=0:repeat-headers=1:cpu-independent=1",
+    "x264-params": f"keyint={GROUP_FRAMES}:scenecut=0:bframes=0:repeat-headers=1"
+    ":cpu-independent=1:partitions=none",  # whole blocks code and decode faster, in 1% more bytes
 }
 _BT601 = 6  # FFmpeg's number. Decoders that ignore a file's tags assume it
 _LIMITED_RANGE = 1
