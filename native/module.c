@@ -11,6 +11,12 @@ static PyMethodDef functions[] = {
     {"number_rows", number_rows, METH_VARARGS, "As `numbering.number_rows_in_python`."},
     {"to_rgb", to_rgb, METH_VARARGS, "As `h264.to_rgb_in_python`."},
     {"append_strings", append_strings, METH_VARARGS, "As `strings.append_in_python`."},
+    {"resize", resize, METH_VARARGS, "As `pixels.resize_in_pillow`."},
+    {"mirror", mirror, METH_VARARGS, "As `pixels.mirror_in_python`."},
+    {"jitter", jitter, METH_VARARGS, "As `pixels.jitter_in_python`."},
+    {"to_floats", to_floats, METH_VARARGS, "As `pixels.to_floats_in_python`."},
+    {"measure_jpeg", measure_jpeg, METH_O, "A JPEG's stored height, width and orientation. None if it is declined."},
+    {"crop_jpeg", crop_jpeg, METH_VARARGS, "As `resize`, from a JPEG. False if it is declined."},
     {0},
 };
 

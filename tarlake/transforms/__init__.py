@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tarlake.transforms.legal_masks import LegalMaskBuilder, LegalMaskCollate
     from tarlake.transforms.normalize import Normalize
     from tarlake.transforms.patches import PatchMask
+    from tarlake.transforms.pictures.colors import ColorJitter, ImageTensor
+    from tarlake.transforms.pictures.geometry import CenterCrop, RandomFlip, RandomResizedCrop, Resize
     from tarlake.transforms.presence import PresenceMask
     from tarlake.transforms.saving import load, save
     from tarlake.transforms.text import CausalLM, NextToken
@@ -27,8 +29,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CausalLM",
+    "CenterCrop",
     "ChannelsFirst",
     "ChessSequence",
+    "ColorJitter",
     "ComposeFields",
     "Context",
     "DecodeImage",
@@ -38,6 +42,7 @@ __all__ = [
     "FastTokenizer",
     "FeatureMask",
     "Form",
+    "ImageTensor",
     "LegalMask",
     "LegalMaskBuilder",
     "LegalMaskCollate",
@@ -48,6 +53,9 @@ __all__ = [
     "PatchMask",
     "Pipeline",
     "PresenceMask",
+    "RandomFlip",
+    "RandomResizedCrop",
+    "Resize",
     "Transform",
     "WellSteps",
     "channel_info",

@@ -10,8 +10,10 @@ from tarlake.errors import InputError, listing
 # Each is imported on first use, so that nobody pays for another modality's packages.
 HOMES = {
     "CausalLM": "transforms.text",
+    "CenterCrop": "transforms.pictures.geometry",
     "ChannelsFirst": "transforms.channels",
     "ChessSequence": "transforms.chess",
+    "ColorJitter": "transforms.pictures.colors",
     "ComposeFields": "transforms.actions",
     "Context": "transforms.context",
     "DecodeImage": "transforms.images",
@@ -21,6 +23,7 @@ HOMES = {
     "FastTokenizer": "robot.fast_tokenizer",
     "FeatureMask": "transforms.features",
     "Form": "transforms.layout",
+    "ImageTensor": "transforms.pictures.colors",
     "LegalMask": "transforms.chess",
     "LegalMaskBuilder": "transforms.legal_masks",
     "LegalMaskCollate": "transforms.legal_masks",
@@ -31,6 +34,9 @@ HOMES = {
     "PatchMask": "transforms.patches",
     "Pipeline": "transforms.inference",
     "PresenceMask": "transforms.presence",
+    "RandomFlip": "transforms.pictures.geometry",
+    "RandomResizedCrop": "transforms.pictures.geometry",
+    "Resize": "transforms.pictures.geometry",
     "Transform": "transforms.transform",
     "WellSteps": "transforms.well",
     "channel_info": "transforms.channels",
