@@ -18,8 +18,11 @@ IGNORED = -100  # a label with no loss
 
 _PIECE = 4  # tokens in each record of a probe
 _MOST_ROWS = 2  # flash attention keeps records apart in one row, but not in several
-_NOISE = 1e-3  # of what a record changes in the next when they are run as one
-_HALF_NOISE = 0.1  # in 16 bits. A mixture of experts rounds in another way when other tokens change
+# Shares of what a record changes in the next when they are run as one. In a sound model it changes no bit,
+# but a mixture of experts rounds in another way when its other tokens change.
+_ROUNDING = 1e-4
+_ROUNDING_OF_EXPERTS = 0.1
+_NOISE_MARGIN = 4  # times the difference between two equal runs
 
 _passed: weakref.WeakKeyDictionary[Any, set[tuple[Any, ...]]] = weakref.WeakKeyDictionary()
 
@@ -27,7 +30,7 @@ _passed: weakref.WeakKeyDictionary[Any, set[tuple[Any, ...]]] = weakref.WeakKeyD
 def model_inputs(model: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a transformers model for a batch of `T.CausalLM`, on the model's device.
 
-    On packs no token then attends to another record. A model in which one would is refused, after four small
+    On packs no token then attends to another record. A model in which one would is refused, after five small
     forward passes on the first call.
     """
     values = to_tensors(batch)
@@ -89,12 +92,13 @@ def check_apart(model: Any, inputs: Mapping[str, Any], batch_size: int, device: 
     model.eval()
     try:
         with torch.no_grad():
-            leak, reach = _probe(model, inputs, rows, device)
+            leak, reach, noise = _probe(model, inputs, rows, device)
     finally:
         for module, is_training in modes:
             module.training = is_training
-    is_half = torch.is_autocast_enabled(device.type) or any(one.itemsize < 4 for one in model.parameters())
-    if not leak < reach * (_HALF_NOISE if is_half else _NOISE):
+    has_experts = any("expert" in name for name, _ in model.named_parameters())
+    allowed = reach * (_ROUNDING_OF_EXPERTS if has_experts else _ROUNDING) + _NOISE_MARGIN * noise
+    if not leak < min(allowed, reach / 2):
         raise InputError(
             "In this model the tokens of a pack would attend across its records: changing one record changed "
             "the output for the next. Its `forward` must name `position_ids` and `use_cache`, and its "
@@ -104,8 +108,8 @@ def check_apart(model: Any, inputs: Mapping[str, Any], batch_size: int, device: 
     _passed.setdefault(model, set()).add(case)
 
 
-def _probe(model: Any, inputs: Mapping[str, Any], rows: int, device: Any) -> tuple[float, float]:
-    """How much a second record's output changes with the first, and how much when they are one record."""
+def _probe(model: Any, inputs: Mapping[str, Any], rows: int, device: Any) -> list[float]:
+    """How much a second record's output changes with the first, when they are one record, and by itself."""
     places = torch.arange(2 * _PIECE, device=device).repeat(rows, 1)
     ids = places % (max(int(inputs["input_ids"].max()), 1) + 1)
     other = ids.clone()
@@ -119,9 +123,11 @@ def _probe(model: Any, inputs: Mapping[str, Any], rows: int, device: Any) -> tup
                 arguments[name] = own.get(name, torch.ones_like(places)).to(value.dtype)
         return _logits(model(**arguments), places.shape)
 
-    leak = output(other, _PIECE) - output(ids, _PIECE)
+    apart = output(ids, _PIECE)
+    leak = output(other, _PIECE) - apart
     reach = output(other, 2 * _PIECE) - output(ids, 2 * _PIECE)
-    return float(leak.abs().mean()), float(reach.abs().mean())
+    noise = output(ids, _PIECE) - apart
+    return [float(change.abs().mean()) for change in (leak, reach, noise)]
 
 
 def _logits(outputs: Any, shape: torch.Size) -> torch.Tensor:

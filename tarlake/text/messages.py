@@ -53,13 +53,13 @@ def chat_of(value: Any, system: Any = None, tools: Any = None) -> Chat | None:
 def _listed(value: Any, what: str) -> list[Any]:
     if value is None or value != value or value == "":
         return []
-    value = _parsed(value)
+    value = parsed(value)
     if not isinstance(value, list):
         raise InputError(f"has {value!r:.60} in place of a list of {what}. Mend it, or check --column.")
     return value
 
 
-def _parsed(value: Any) -> Any:
+def parsed(value: Any) -> Any:
     """A cell holds a list as JSON, or as Python prints it, which is how pandas saves one."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
@@ -83,7 +83,7 @@ def _message(number: int, given: Any) -> Message:
     if content is None:
         content = message.pop("value", None)
     if speaker == "function_call":
-        calls = _parsed(content)
+        calls = parsed(content)
         calls = calls if isinstance(calls, list) else [calls]
         message["tool_calls"] = [{"type": "function", "function": call} for call in calls]
         content = None
@@ -111,5 +111,5 @@ def _call(number: int, call: Any) -> dict[str, Any]:
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise InputError(f"has a tool call without a name in message {number}, {call!r:.60}. Mend it.")
-    function = {**function, "arguments": _parsed(function.get("arguments", {}))}
+    function = {**function, "arguments": parsed(function.get("arguments", {}))}
     return {**call, "function": function} if "function" in call else function

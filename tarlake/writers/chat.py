@@ -91,7 +91,8 @@ class _Encoder:
         encoded = list(self.encoder.encode(rendered))
         fields = {"tokens.npy": [ids for ids, _ in encoded], "loss_mask.npy": [mask for _, mask in encoded]}
         unlearned = sum(not chat.turns for chat in rendered)
-        return Records(fields, [chat is not None for chat in found], {_UNLEARNED: unlearned})
+        kept = [chat is not None for chat in found]
+        return Records(fields, kept, {"null_row": kept.count(False)}, {_UNLEARNED: unlearned})
 
 
 def _tokenizer(job: Conversion, name: str | None) -> tuple[HuggingFaceTokenizer, Template, bytes]:
@@ -132,7 +133,7 @@ def _chats(columns: tuple[str, ...], rows: Rows) -> Iterator[Chat | None]:
         yield chat
 
 
-def _check(columns: tuple[str, ...], rows: Rows) -> dict[str, set[str]]:
+def _check(columns: tuple[str, ...], span: Span, rows: Rows) -> dict[str, set[str]]:
     """Refuse a row that is no chat. Parquet's column was not read, so only its name is checked."""
     list(_chats(columns, rows))
     return {}

@@ -114,7 +114,7 @@ class _Encoder:
             fields["loss_mask.npy"] = [np.ones(len(own), bool) for own in fields["tokens.npy"]]
         if len(present) == len(texts):
             return Records(fields)
-        return Records(fields, [text is not None for text in texts])
+        return Records(fields, [text is not None for text in texts], {"null_row": len(texts) - len(present)})
 
     def _ids(self, texts: list[tuple[int, str]]) -> list[Ids]:
         short = iter(self.tokenizer.encode_many([text for _, text in texts if len(text) <= pieces.PIECE]))
@@ -143,11 +143,11 @@ class _Encoder:
             raise BadRow(line, f"cannot be encoded. {error} {remedy}") from None
 
 
-def _check(column: str, rows: Rows) -> dict[str, set[str]]:
+def _check(column: str, span: Span, rows: Rows) -> dict[str, set[str]]:
     """Refuse a row without text. Parquet's column was not read, so only its name is checked."""
     texts_of(rows, column)
     return {}
 
 
-def _characters(column: str, rows: Rows) -> dict[str, set[str]]:
+def _characters(column: str, span: Span, rows: Rows) -> dict[str, set[str]]:
     return {"characters": set("".join(filter(None, texts_of(rows, column))))}

@@ -179,6 +179,17 @@ def expand(
     return sources, skipped
 
 
+def file_at(store: Store) -> Source:
+    """The one file there. Its path is no pattern."""
+    try:
+        entry = store.request("read", "", lambda filesystem, name: filesystem.info(name))
+    except MissingFileError:
+        raise InputError(f"{store} does not exist.") from None
+    if _is_folder(store, entry):
+        raise InputError(f"{store} is a folder.")
+    return _source(store, entry, named=True)
+
+
 def empty(source: Source) -> InputError:
     return InputError(f"{source} is empty. Check the file, or leave it out.")
 

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -42,6 +42,10 @@ class Rows(ABC):
     @abstractmethod
     def names_of(self, row: int) -> Collection[str]: ...
 
+    def part(self, start: int, stop: int) -> Self:
+        lines = self.lines[start:stop]
+        return replace(self, lines=lines, volume=self.volume * len(lines) // len(self))
+
     def values(self, path: str) -> list[Any]:
         """A column, or with a path such as `meta.source`, what lies at those keys in its objects."""
         name = column_of(path, self.names())
@@ -72,6 +76,9 @@ class ParsedRows(Rows):
     def names_of(self, row: int) -> Collection[str]:
         return self.objects[row]
 
+    def part(self, start: int, stop: int) -> Self:
+        return replace(super().part(start, stop), objects=self.objects[start:stop])
+
     def values(self, path: str) -> list[Any]:
         return super().values(path) if "." in path else self.column(path)
 
@@ -99,6 +106,12 @@ class ArrowRows(Rows):
 
     def names_of(self, row: int) -> Collection[str]:
         return self.names()
+
+    def part(self, start: int, stop: int) -> Self:
+        if stop - start >= len(self):
+            return self
+        taken = self.batch.take(list(range(len(self))[start:stop]))  # a slice would pickle all its buffers
+        return replace(super().part(start, stop), batch=taken)
 
 
 def column_of(path: str, names: Collection[str]) -> str:

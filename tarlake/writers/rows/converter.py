@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
@@ -26,11 +26,13 @@ class Records(NamedTuple):
 
     Attributes:
         kept: Whether each row has a record, and so an entry in the columns. None if all have.
+        skipped: How many are not kept, for each reason.
         counts: What to tell the user of, by how many rows it is true of.
     """
 
     fields: dict[str, Any]
     kept: list[bool] | None = None
+    skipped: Mapping[str, int] = {}
     counts: Mapping[str, int] = {}
 
 
@@ -57,6 +59,7 @@ class Converter:
     paths: list[str] | None
     labels: Labels
     encode: Encode
+    most_rows: int | None
 
     def __call__(self, unit: RowUnit, output: Output) -> dict[str, int]:
         counts: dict[str, int] = {}
@@ -76,7 +79,9 @@ class Converter:
         for span in unit.spans:
             with self.reader.naming_rows(span):
                 for rows in self.reader.batches(span, self.paths, on_read):
-                    yield span, rows
+                    size = self.most_rows or len(rows)
+                    for start in range(0, len(rows), size):
+                        yield span, rows.part(start, start + size)
 
     def density(self, stretch: Stretch) -> float:
         """About the bytes of shards that a byte of rows gives, to judge by the first of them."""
@@ -91,18 +96,27 @@ class Converter:
             return span, rows, self.encode(span, rows)
 
     def _write(self, rows: Rows, number: int, records: Records, output: Output) -> None:
+        for reason, count in records.skipped.items():
+            output.skip(reason, count)
         keys = self.labels.keys(rows, number)
         metadata = self.labels.metadata(rows)
         lines = rows.lines
         if records.kept is not None:
-            output.skip("null_row", records.kept.count(False))
             keys = list(compress(keys, records.kept))
             lines = list(compress(lines, records.kept))
             metadata = {name: list(compress(values, records.kept)) for name, values in metadata.items()}
-        try:
-            output.write_batch(keys, records.fields, metadata)
-        except InputError as error:
-            raise BadRow(lines[0], f"or one soon after it, cannot be stored. {error}") from None
+        if not any(value is None for column in records.fields.values() for value in column):
+            with suppress(InputError):  # then it wrote nothing, and the loop below finds the row
+                output.write_batch(keys, records.fields, metadata)
+                return
+        for row, key in enumerate(keys):
+            fields = {
+                label: column[row] for label, column in records.fields.items() if column[row] is not None
+            }
+            try:
+                output.write(key, fields, {name: column[row] for name, column in metadata.items()})
+            except InputError as error:
+                raise BadRow(lines[row], f"cannot be stored. {error}") from None
 
 
 def _size(value: Any) -> int:

@@ -3,7 +3,7 @@
 import logging
 import math
 import pickle
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Self
@@ -23,8 +23,8 @@ from tarlake.writers.rows.batches import Rows, column_of
 from tarlake.writers.rows.converter import Converter, Encode, RowUnit
 from tarlake.writers.rows.labels import Labels, Meta
 from tarlake.writers.rows.reader import Reader, Span
-from tarlake.writers.rows.stretches import stretches_of
-from tarlake.writers.rows.survey import Findings, Survey
+from tarlake.writers.rows.stretches import Stretch, stretches_of
+from tarlake.writers.rows.survey import Findings, Inspect, Survey
 
 log = logging.getLogger("tarlake")
 
@@ -65,9 +65,7 @@ class RowJob:
     def __exit__(self, *outcome: Any) -> None:
         self._job.pool.__exit__(*outcome)
 
-    def survey(
-        self, typed: Collection[str], read: Collection[str] | None, inspect: Callable[[Rows], Any]
-    ) -> None:
+    def survey(self, typed: Collection[str], read: Collection[str] | None, inspect: Inspect) -> None:
         """The arguments are those of `Survey`. A key that comes twice is refused."""
         job = self._job
         job.total += job.total // _SURVEY_SHARE
@@ -152,15 +150,18 @@ class RowJob:
         assets: Mapping[str, bytes] | None = None,
         depends_on: str = "",
         part_work: float = math.inf,
+        grouped: bool = True,
+        most_rows: int | None = None,
     ) -> int:
         """Write a record for each row, and give the new version.
 
         Args:
             read: The paths that `encode` needs, or None for all.
             depends_on: Text that changes with all that the records do, besides the options and the sources.
+            most_rows: In a batch, where a row's record may be far larger than the row.
         """
         paths = None if read is None else [*read, *self._labels.paths]
-        convert = Converter(self._reader, paths, self._labels, encode)
+        convert = Converter(self._reader, paths, self._labels, encode, most_rows)
 
         def finish(results: list[dict[str, int]]) -> Mapping[str, bytes]:
             for message in dict.fromkeys(message for counts in results for message in counts):
@@ -174,7 +175,7 @@ class RowJob:
             convert,
             timed=timed,
             assets=finish,
-            grouped=True,
+            grouped=grouped,
             part_work=part_work,
             key_origin=None if self._key is None else self._origin,
             depends_on=lambda number: f"{depends_on} {self._labels}",
@@ -189,14 +190,18 @@ class RowJob:
             if not findings.rows:
                 continue
             if density is None:
-                is_one_part = len(self._stretches) == 1 and findings.volume <= self._job.shard_size // 4
-                density = 1.0 if is_one_part else convert.density(stretch)
+                density = self._density(stretch, convert)
             unit = RowUnit(stretch.spans, first, int(findings.volume * density), stretch.work)
             if unit.size > self._job.shard_size and findings.volume > _LARGE_SHARE * self.found.volume:
                 yield from self._carried(unit, convert, density)  # or one worker would have most of the work
             else:
                 yield unit
             first += findings.rows
+
+    def _density(self, first: Stretch, convert: Converter) -> float:
+        if convert.most_rows is None and self.found.volume <= self._job.shard_size // _STRETCHES_IN_SHARD:
+            return 1.0  # it is one part, whatever it gives
+        return convert.density(first)
 
     def _carried(self, whole: RowUnit, convert: Converter, density: float) -> Iterator[RowUnit]:
         most = min(self._job.shard_size / _STRETCHES_IN_SHARD / density, _MOST_CARRIED)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from tarlake.errors import InputError
 from tarlake.manifests.schema import ColumnType
 from tarlake.shards import names
-from tarlake.shards.checksums import file_hash
 from tarlake.writers.inputs import cells, tables
 from tarlake.writers.inputs.decoding import BadRow
 from tarlake.writers.rows.batches import Rows
+from tarlake.writers.stems import key_of
 
 _LONGEST_EXTENSION = 100
-_DERIVED_KEY_CHARACTERS = 100
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -84,7 +83,7 @@ def given_keys(rows: Rows, path: str) -> list[str]:
     if rows.delimiter is not None:
         values = [(value or "").strip() for value in values]
     kinds = set(map(type, values))
-    if kinds == {str} and all(values):
+    if kinds == {str} and all(values) and all(map(str.isascii, values)):
         return values
     if kinds == {int}:
         return list(map(str, values))
@@ -93,7 +92,7 @@ def given_keys(rows: Rows, path: str) -> list[str]:
 
 def safe_keys(keys: list[str]) -> list[str]:
     """Each as it is, or if a tar cannot have that name, its safe characters and a hash of it."""
-    return keys if names.are_plain_keys(keys) else list(map(_safe_key, keys))
+    return keys if names.are_plain_keys(keys) else [key_of(key, _LONGEST_EXTENSION) for key in keys]
 
 
 def _key(rows: Rows, row: int, path: str, value: Any) -> str:
@@ -109,12 +108,3 @@ def _key(rows: Rows, row: int, path: str, value: Any) -> str:
             f"has {tables.kind_of(value)} in {path!r}, but a key is text or a number. Choose another --key.",
         )
     return str(cells.as_text(value))
-
-
-def _safe_key(key: str) -> str:
-    try:
-        names.check_key(key, _LONGEST_EXTENSION)
-    except InputError:
-        plain = re.sub(r"[^A-Za-z0-9-]+", "_", key)[-_DERIVED_KEY_CHARACTERS:].strip("_-")
-        return f"{plain}-{file_hash(key.encode(errors='surrogatepass'))[:16]}".removeprefix("-")
-    return key

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import islice
 from typing import Any, TypeAlias
 
 from tarlake.errors import InputError, listing
@@ -22,6 +22,7 @@ FILE = "file"  # the column that has a text file's name, when the file is a row
 _ASIDE_SUFFIXES = (".json", ".csv", ".tsv")
 _SMALL_TABLES = 1 << 20  # bytes
 _FIRST_ROW_BLOCK = 64 << 10
+_BATCH = 256 << 10  # characters of text. So few rows stay in the processor's cache
 _HEAD = 2 << 10
 _ASCII_IS_ASCII = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d")  # encodings that can be entered anywhere
 _MOST_PARQUET_ROWS = 2048  # in a batch: a value that repeats takes far more memory than file
@@ -111,7 +112,7 @@ class Reader:
     def batches(
         self, span: Span, paths: Collection[str] | None, on_read: OnRead = lambda size: None
     ) -> Iterator[Rows]:
-        """Its rows, about a megabyte at a time. They have at least these values, or with None all.
+        """Its rows, up to about a megabyte at a time. They have at least these values, or with None all.
 
         Raises `BadRow`.
         """
@@ -119,7 +120,7 @@ class Reader:
             return _parquet_batches(span, paths, on_read)
         if span.form is Form.text:
             return iter([self._file_as_row(span, paths, on_read)])
-        return self._parsed_batches(span, on_read)
+        return self._parsed_batches(span, paths, on_read)
 
     def place(self, span: Span, line: int) -> str:
         """Where a row is, for a message."""
@@ -143,21 +144,26 @@ class Reader:
         return Span(source, self.form or forms.form_of(source, self.column, self.encoding))
 
     def _is_aside(self, file: Span) -> bool:
-        """Whether it is a folder's JSON or CSV without the column, as a `dataset_info.json` is."""
+        """Whether it is a folder's JSON or CSV without the column, as a `dataset_info.json` is.
+
+        Where any columns will do, it is one if it holds a single object.
+        """
         if not _may_be_aside(file.source) or file.form in (Form.text, Form.parquet):
             return False
-        if not self.columns:
-            return file.source.suffix == ".json"
 
         def read() -> Iterator[str]:
             blocks = compression.first_blocks(file.source, _FIRST_ROW_BLOCK)
             return decoding.decode(file.source, blocks, self.encoding)
 
         try:
-            _, row = next(tables.rows(file.form, read, self.column), (0, None))
+            first = [
+                row for _, row in islice(tables.rows(file.form, read, self.column), 1 if self.columns else 2)
+            ]
         except BadRow:  # reading it in earnest will report that
             return False
-        return not isinstance(row, dict) or row.keys().isdisjoint(self.columns)
+        if not self.columns:
+            return len(first) < 2 and file.form in (Form.json, Form.jsonl)
+        return not first or not isinstance(first[0], dict) or first[0].keys().isdisjoint(self.columns)
 
     def _file_as_row(self, span: Span, paths: Collection[str] | None, on_read: OnRead) -> Rows:
         """A file that is only a BOM, or holds nothing once it is decompressed, is a null row."""
@@ -171,32 +177,48 @@ class Reader:
         row = {FILE: str(span.source).removeprefix(self.root), self.column: "".join(blocks) or None}
         return ParsedRows([1], span.volume, [row])
 
-    def _parsed_batches(self, span: Span, on_read: OnRead) -> Iterator[Rows]:
+    def _parsed_batches(self, span: Span, paths: Collection[str] | None, on_read: OnRead) -> Iterator[Rows]:
         volumes: list[int] = []  # how much each reading has taken. Later ones only look for quotes
 
         def read() -> Iterator[str]:
             own = len(volumes)
             volumes.append(0)
             for block in self.text(span, on_read):
-                volumes[own] += len(block)
-                yield block
+                for start in range(0, len(block), _BATCH):
+                    piece = block[start : start + _BATCH]
+                    volumes[own] += len(piece)
+                    yield piece
 
-        delimiter = None
-        if span.form in (Form.csv, Form.tsv):
-            usual = "\t" if span.form is Form.tsv else ","
-            delimiter = delimited.layout(decoding.lines(self.text(span)), self.column, usual).delimiter
-        before = 0
-        for volume, run in groupby(tables.rows(span.form, read, self.column), lambda _: volumes[0]):
-            lines, rows = zip(*run)
-            objects = list(rows)
-            if set(map(type, rows)) != {dict}:
-                objects = [self._as_object(line, row) for line, row in zip(lines, rows)]
-            yield ParsedRows(lines, volume - before, objects, delimiter)
-            before = volume
+        delimiter = self._delimiter(span, paths)
+        lines: list[int] = []
+        objects: list[dict[str, Any]] = []
+        start = 0
+        stop = 0
+        for line, row in tables.rows(span.form, read, self.column):
+            if volumes[0] > stop:
+                if lines:
+                    yield ParsedRows(lines, stop - start, objects, delimiter)
+                    lines = []
+                    objects = []
+                start = stop
+                stop = volumes[0]
+            lines.append(line)
+            objects.append(row if type(row) is dict else self._as_object(line, row))
+        if lines:
+            yield ParsedRows(lines, stop - start, objects, delimiter)
+
+    def _delimiter(self, span: Span, paths: Collection[str] | None) -> str | None:
+        """That of CSV or TSV, whose header may name no wanted column twice."""
+        if span.form not in (Form.csv, Form.tsv):
+            return None
+        usual = "\t" if span.form is Form.tsv else ","
+        layout = delimited.layout(decoding.lines(self.text(span)), self.column, usual)
+        for name, count in Counter(layout.names).items():
+            if count > 1 and (paths is None or name in paths):
+                raise BadRow(layout.lines, f"has the column {name!r} more than once. Rename the others.")
+        return layout.delimiter
 
     def _as_object(self, line: int, row: Any) -> dict[str, Any]:
-        if isinstance(row, dict):
-            return row
         if isinstance(row, str) and self.columns:
             return {self.column: row}
         raise BadRow(line, f"is {tables.kind_of(row)}, but a row is an object. Convert the file.")

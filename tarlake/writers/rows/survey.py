@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from tarlake.hashing import Words
 from tarlake.writers.packing.keys import hashes_of
 from tarlake.writers.rows import labels
 from tarlake.writers.rows.batches import Rows
-from tarlake.writers.rows.reader import Reader, skip_empty
+from tarlake.writers.rows.reader import Reader, Span, skip_empty
 from tarlake.writers.rows.stretches import Stretch
+
+# It is picklable, may raise `BadRow`, and gives facts.
+Inspect: TypeAlias = Callable[[Span, Rows], dict[str, set[str]]]
 
 
 @dataclass
@@ -62,29 +66,29 @@ class Survey:
         key: The path of the rows' keys.
         typed: The paths whose types are wanted.
         read: The other paths that `inspect` needs, or None for all.
-        inspect: It may raise `BadRow`, and gives facts.
     """
 
     reader: Reader
     key: str | None
     typed: Collection[str]
     read: Collection[str] | None
-    inspect: Callable[[Rows], dict[str, set[str]]]
+    inspect: Inspect
 
-    def __call__(self, stretch: Stretch, on_read: Callable[[int], None] = lambda size: None) -> Findings:
+    def __call__(self, stretch: Stretch) -> Findings:
         paths = None if self.read is None else [*self.read, *self.typed, *filter(None, [self.key])]
         findings = Findings()
         for span in stretch.spans:
             before = findings.rows
             with self.reader.naming_rows(span):
-                for rows in self.reader.batches(span, paths, on_read):
-                    findings.add(self._of_rows(rows))
+                for rows in self.reader.batches(span, paths):
+                    findings.add(self._of_rows(span, rows))
             if findings.rows == before and span.stop is None:
                 skip_empty(span.source, findings.skipped)
         return findings
 
-    def _of_rows(self, rows: Rows) -> Findings:
-        findings = Findings(len(rows), rows.volume, dict.fromkeys(rows.names()), facts=self.inspect(rows))
+    def _of_rows(self, span: Span, rows: Rows) -> Findings:
+        findings = Findings(len(rows), rows.volume, dict.fromkeys(rows.names()))
+        findings.facts = self.inspect(span, rows)
         findings.sorts = {path: labels.sorts(rows, path) for path in self.typed}
         if self.key is not None:
             given = labels.given_keys(rows, self.key)
