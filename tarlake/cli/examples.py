@@ -20,6 +20,10 @@ EXAMPLES = {
         "write documents articles data --tokenizer hf:HuggingFaceTB/SmolLM2-135M",
     ],
     "write chat": ["write chat chats.jsonl data --tokenizer hf:HuggingFaceTB/SmolLM2-135M-Instruct"],
+    "write table": [
+        "write table train.parquet data",
+        "write table labels.csv data --key id --file image=path",
+    ],
     "write array": ["write array features.npy data --field features"],
     "write images": ["write images photos data --label-from-folder --max-side 256"],
     "write video": ["write video mnist_test_seq.npy data --sample-axis 1", "write video clips data --fps 8"],

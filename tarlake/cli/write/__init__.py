@@ -10,6 +10,7 @@ for _name in (
     "text",
     "documents",
     "chat",
+    "table",
     "array",
     "images",
     "video",
