@@ -20,12 +20,12 @@ import soundfile
 import tarlake
 from tarlake.manifests import versions
 from tarlake.manifests.statistics import as_arrays
+from tarlake.media import containers
 from tarlake.shards import foreign_arrays
 from tarlake.shards.scan import Scanner
 from tarlake.storage.store import Store
 from tarlake.writers.array import write_array
 from tarlake.writers.chess import write_chess
-from tarlake.writers.inputs import containers
 from tarlake.writers.inputs.sources import expand
 from tarlake.writers.text import write_text
 from tests.chess import fuzzing

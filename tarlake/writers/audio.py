@@ -8,20 +8,19 @@ from itertools import chain
 from typing import Any, Literal, Unpack
 
 from tarlake.errors import InputError, whole_number
+from tarlake.media.sound import MOST_RATE, SUFFIXES, Track
+from tarlake.media.sound import tracks as tracks_of
 from tarlake.workers import each
 from tarlake.writers.array import slicing
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs import sound_files
 from tarlake.writers.inputs.array_files import StoredArray
 from tarlake.writers.inputs.regrouping import regrouped
-from tarlake.writers.inputs.sound_files import Track
 from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.media import clips, encoders, growth, sound_codec, sound_kinds
 from tarlake.writers.media.sound_codec import Storage
 from tarlake.writers.media.sound_kinds import FEATURES, WAVEFORM, Kind
 from tarlake.writers.units import Output
-
-_MOST_RATE = 768_000
 
 
 @dataclass(frozen=True)
@@ -66,9 +65,9 @@ def write_audio(
         bits: Round the samples to 16 or 24 bits, so that any sound fits flac.
         sidecars: For sound files, also store those beside them, such as `clip.txt` and `clip.json`.
     """
-    rate = None if sample_rate is None else whole_number("sample_rate", sample_rate, 1, _MOST_RATE)
+    rate = None if sample_rate is None else whole_number("sample_rate", sample_rate, 1, MOST_RATE)
     job = Conversion(url, **settings)
-    is_arrays = clips.find(job, sources, sound_files.SUFFIXES)
+    is_arrays = clips.find(job, sources, SUFFIXES)
     first = job.sources[0]
     if is_arrays or encoder is not None:
         clips.refuse(first, "features are stored raw", codec=None if codec == clips.RAW else codec, bits=bits)
@@ -82,7 +81,7 @@ def write_audio(
     if encoder is None:
         clips.refuse(first, "there is no --encoder to run on it", device=device)
     # Every file is opened first, so that a fault in the last does not cost the whole write.
-    tracks = each(sound_files.tracks, job.sources, job.workers)
+    tracks = each(tracks_of, job.sources, job.workers)
     if encoder is None:
         return _write_waveforms(job, tracks, rate, bool(mono), codec, bits, sidecars)
     try:

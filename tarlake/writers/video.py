@@ -1,24 +1,23 @@
-"""`write video`: clips as the timed uint8 field `frames`, from video files or from NumPy arrays."""
+"""`write video`: clips as the timed field `frames`, from video files or from NumPy arrays."""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
+from tarlake.media import video as video_files
+from tarlake.media.video import Header, Look
 from tarlake.shards import h264
 from tarlake.workers import each
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.array_files import StoredArray
 from tarlake.writers.inputs.sources import Location, Locations
-from tarlake.writers.inputs.video_files import Header, Look
 from tarlake.writers.media import clips, growth, video_codec
 from tarlake.writers.media.video_codec import USUAL_FPS
 from tarlake.writers.units import Output
@@ -26,13 +25,12 @@ from tarlake.writers.units import Output
 FIELD = "frames"
 
 _MOST_CHANNELS = 4
-_MOST_FPS = 1000
 
 
 @dataclass(frozen=True)
 class _Video(clips.Clip):
     fps: float | None
-    spans: list[range]
+    header: Header
 
 
 def write_video(
@@ -50,6 +48,8 @@ def write_video(
 ) -> int:
     """Store each clip as `frames`: uint8 `[T, H, W]` or `[T, H, W, C]`. Return the new version.
 
+    HDR video is tone-mapped. Depth video keeps its values, as uint16 `[T, H, W]`.
+
     Args:
         sources: Video files, or `.npy` or `.npz` files of many clips each, or folders or globs of either.
         url: The dataset.
@@ -61,7 +61,7 @@ def write_video(
         quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
         sidecars: For video files, also store those beside them, such as `clip.txt` and `clip.json`.
     """
-    look = Look(video_files.checked_size(size), _checked_fps(fps), bool(gray))
+    look = Look(video_files.checked_size(size), video_files.checked_fps(fps), bool(gray))
     job = Conversion(url, **settings)
     is_h264 = clips.chosen_codec(job, FIELD, codec, "h264") == "h264"
     quality = video_codec.checked_quality(quality, is_h264, "--codec h264")
@@ -75,18 +75,21 @@ def write_video(
     clips.refuse(job.sources[0], "a video file is one clip", sample_axis=sample_axis)
     # Every file is opened first, so that a fault in the last does not cost the whole write.
     headers = each(video_files.header, job.sources, job.workers)
-    shape = (*(look.size or _common_size(job, headers)), *(() if gray else (3,)))
+    is_depth = _are_depth(job, headers, is_h264)
+    shape = (*(look.size or _common_size(job, headers)), *(() if gray or is_depth else (3,)))
     rates = [look.fps or header.fps for header in headers]
-    frame_bytes = math.prod(shape) * video_codec.share_of_raw(quality)
+    frame_bytes = math.prod(shape) * _dtype(headers[0]).itemsize * video_codec.share_of_raw(quality)
     sizes = [header.seconds * (rate or USUAL_FPS) * frame_bytes for header, rate in zip(headers, rates)]
-    if quality is None:
+    if is_depth:
+        growth.announce(job, sum(sizes), "Depth keeps all its bits, so only --size and --fps store less")
+    elif quality is None:
         growth.announce(job, sum(sizes), "--codec h264 stores about as much as a video file does")
     elif quality == h264.LOSSLESS:
         growth.announce(
             job, sum(sizes), f"--quality {h264.QUALITY} stores about as much as a video file does"
         )
     units = [
-        _Video(**vars(clip), fps=rate, spans=header.spans)
+        _Video(**vars(clip), fps=rate, header=header)
         for clip, rate, header in zip(clips.of_files(job, sizes, sidecars), rates, headers)
     ]
     stamp = clips.stamp(units)
@@ -109,14 +112,15 @@ def _stored(quality: int | None, fps: float | None, field: str, frames: NDArray[
 
 def _convert(look: Look, shape: tuple[int, ...], quality: int | None, video: _Video, output: Output) -> None:
     on_dropped = partial(output.skip, "dropped_frame")
-    frames = video_files.frames(video.source, video.spans, look, output.threads, on_dropped)
+    frames = video_files.frames(video.source, video.header, look, output.threads, on_dropped)
     pieces = (_stored(quality, video.fps, FIELD, piece) for piece in _pieces(video, frames, shape))
     video.write(output, pieces, {"fps": video.fps})
 
 
 def _pieces(video: _Video, frames: Iterator[NDArray[Any]], shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
-    length = max(1, clips.RECORD_BYTES // math.prod(shape))
-    piece = np.empty((length, *shape), np.uint8)  # a record is copied as it is written, so one will do
+    dtype = _dtype(video.header)
+    length = max(1, clips.RECORD_BYTES // (math.prod(shape) * dtype.itemsize))
+    piece = np.empty((length, *shape), dtype)  # a record is copied as it is written, so one will do
     for first in itertools.count(0, length):
         count = 0
         for count, frame in enumerate(itertools.islice(frames, length), 1):
@@ -129,6 +133,22 @@ def _pieces(video: _Video, frames: Iterator[NDArray[Any]], shape: tuple[int, ...
         if not count:
             return
         yield piece[:count]
+
+
+def _dtype(header: Header) -> np.dtype[Any]:
+    return np.dtype(np.uint16 if header.is_depth else np.uint8)
+
+
+def _are_depth(job: Conversion, headers: list[Header], is_h264: bool) -> bool:
+    kinds = {header.is_depth: source for source, header in zip(job.sources, headers)}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{kinds[True]} is depth, or other grey of over 8 bits, but {kinds[False]} is not. Write them as "
+            "two datasets."
+        )
+    if True in kinds and is_h264:
+        raise InputError(f"{kinds[True]} is depth of over 8 bits, which h264 would lose. Use --codec raw.")
+    return True in kinds
 
 
 def _common_size(job: Conversion, headers: list[Header]) -> tuple[int, int]:
@@ -147,14 +167,6 @@ def _common_size(job: Conversion, headers: list[Header]) -> tuple[int, int]:
 
 def _spelled(shape: Sequence[int]) -> str:
     return f"{shape[0]}x{shape[1]}"
-
-
-def _checked_fps(fps: Any) -> float | None:
-    if fps is not None and (
-        isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < float(fps) <= _MOST_FPS
-    ):
-        raise InputError(f"fps must be a number above 0 and up to {_MOST_FPS}, not {fps!r}.")
-    return None if fps is None else float(fps)
 
 
 def _check_array_for_h264(array: StoredArray, clip: tuple[int, ...]) -> None:

@@ -103,6 +103,7 @@ def test_mono_is_not_appended_to_stereo(tmp_path):
 @pytest.mark.parametrize("shape", [(1,), (20_011,), (9000, 2)])
 def test_resampling_in_blocks_equals_resampling_the_whole(tmp_path, monkeypatch, old, new, shape):
     monkeypatch.setattr(sound_files, "_BLOCK_VALUES", 1000)
+    monkeypatch.setattr("tarlake.media.sound._BLOCK_VALUES", 1000)
     monkeypatch.setattr(clips, "RECORD_BYTES", 8000)
     write_audio(
         save_wave(tmp_path / "a.wav", tone(*shape), old), tmp_path / "data", sample_rate=new, workers=1

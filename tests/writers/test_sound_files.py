@@ -169,5 +169,6 @@ def test_a_file_with_a_hole_is_refused(convert, name):
 def test_a_file_too_long_to_hold_gives_the_same_samples_and_seconds(convert, tmp_path, monkeypatch):
     monkeypatch.setattr(sound_files, "_HELD_VALUES", 5000)
     monkeypatch.setattr(sound_files, "_BLOCK_VALUES", 1000)
+    monkeypatch.setattr("tarlake.media.sound._BLOCK_VALUES", 1000)
     np.testing.assert_array_equal(convert("a.flac", encoded("a.flac")), tone(48_000) / 32768)
     assert tarlake.open(tmp_path / "data").index().collect()["seconds"].to_list() == [1.0]

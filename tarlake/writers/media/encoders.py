@@ -10,8 +10,8 @@ import numpy as np
 import xxhash
 
 from tarlake.errors import InputError, listing
+from tarlake.media.sound import Samples
 from tarlake.storage.failures import without_secrets
-from tarlake.writers.inputs.sound_files import Samples
 
 _LONGEST_SECONDS = 60  # attention takes memory by the square of the length
 _SHORTEST_SECONDS = 0.1  # below this, a model that fails is taken to lack a whole frame

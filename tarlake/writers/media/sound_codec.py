@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tarlake.errors import InputError
+from tarlake.media.sound import Samples, Track
 from tarlake.shards import flac
 from tarlake.writers.conversion import Conversion
-from tarlake.writers.inputs.sound_files import Samples, Track
 from tarlake.writers.inputs.sources import Source
 from tarlake.writers.media import clips
 from tarlake.writers.media.sound_kinds import WAVEFORM

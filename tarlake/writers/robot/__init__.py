@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from tarlake.errors import InputError, listing
 from tarlake.manifests.schema import LENGTH
+from tarlake.media.video import checked_size
 from tarlake.shards.checksums import file_hash
 from tarlake.storage.store import Store
 from tarlake.text.tokenizers import without_half_pairs
 from tarlake.writers.conversion import Conversion, Settings
-from tarlake.writers.inputs import video_files
 from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Location, expand
 from tarlake.writers.media import growth, video_codec
@@ -73,7 +73,7 @@ def write_robot(
     if frames not in _SUFFIXES:
         raise InputError(f"Frames cannot be stored as {frames!r}. Use one of {listing(_SUFFIXES)}.")
     quality = video_codec.checked_quality(quality, frames == "h264", "--frames h264")
-    look = Look(_SUFFIXES[frames], video_files.checked_size(size), quality)
+    look = Look(_SUFFIXES[frames], checked_size(size), quality)
     chosen = _names(camera)
     dropped = _names(drop)
     if chosen and not video:
@@ -200,7 +200,8 @@ def _clips(folder: Folder, camera: str) -> dict[int, Clip]:
             f"episodes ({listing(missing, 5)}). Download the videos, or {cameras.WITHOUT}. The cameras are "
             f"{listing(chain(*_cameras(folder)))}."
         )
-    return {number: clip for number, clip in found.items() if clip is not None}
+    is_depth = folder.is_depth(camera)
+    return {number: clip._replace(is_depth=is_depth) for number, clip in found.items() if clip is not None}
 
 
 def _assets(folder: Folder, job: Conversion) -> Mapping[str, bytes]:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError
 from tarlake.extras import require
+from tarlake.media import pixels, video
+from tarlake.media.ffmpeg import Purpose
 from tarlake.shards import pictures
-from tarlake.writers.inputs import pointers, video_files
-from tarlake.writers.inputs.ffmpeg import Purpose
+from tarlake.writers.inputs import pointers
 from tarlake.writers.inputs.sources import Source
 
 WITHOUT = "leave it out with --camera (name the others) or --no-video"
@@ -37,6 +38,7 @@ class Clip(NamedTuple):
     start: float | None = None
     stop: float | None = None
     may_be_last: bool = False
+    is_depth: bool = False  # as `meta/` declares it
 
 
 @dataclass(frozen=True)
@@ -82,13 +84,13 @@ class Look:
 
 
 def pixels_of(file: Source) -> int:
-    with video_files.opened(file, _VIDEO) as (_, stream):
+    with video.opened(file, _VIDEO) as (_, stream):
         return int(stream.width * stream.height)
 
 
 def times_of(file: Source) -> list[float]:
     """The second at which each frame is shown, in order."""
-    with video_files.opened(file, _VIDEO) as (container, stream):
+    with video.opened(file, _VIDEO) as (container, stream):
         stamps = _stamps(container, stream, math.inf)
         return list((stamps * float(stream.time_base)).tolist())
 
@@ -100,30 +102,28 @@ def frames(
 
     A clip with as many frames as there are rows gives them in order. Any other gives the nearest in time.
     """
-    with video_files.opened(clip.file, _VIDEO) as (container, stream):
+    with video.opened(clip.file, _VIDEO) as (container, stream):
         stream.thread_count = threads
         wanted, unused = _matched(clip, container, stream, times)
         on_unused(unused)
         given = 0
+        paint = None
         for stamp, frame in _decoded(clip.file, container, stream, wanted[0]):
+            paint = paint or pixels.Painter(
+                None, False, pixels.is_depth(stream, frame, clip.is_depth), threads
+            )
             while stamp == wanted[given]:
-                yield _pixels(frame)
+                yield paint(frame)
                 if (given := given + 1) == len(wanted):
                     return
         seconds = float(wanted[given] * stream.time_base)
         raise _VIDEO.damaged(clip.file, f"its frame at {seconds:.3f} s does not decode")
 
 
-def _pixels(frame: Any) -> NDArray[Any]:
-    is_depth = frame.format.name.startswith("gray1")  # of 10 to 16 bits
-    pixels: NDArray[Any] = frame.to_ndarray(format=None if is_depth else "rgb24")
-    return pixels
-
-
 def _decoded(file: Source, container: Any, stream: Any, first: int) -> Iterator[tuple[int | None, Any]]:
     """Each frame with its stamp, from that of `first` or an earlier one on."""
     counted = None
-    if video_files.has_only_decoding_times(container):  # so a frame is known only by its number
+    if video.has_only_decoding_times(container):  # so a frame is known only by its number
         container.seek(0, stream=stream)
         counted = iter(_stamps(container, stream, math.inf).tolist())
         container.seek(0, stream=stream)
@@ -139,7 +139,7 @@ def _decoded(file: Source, container: Any, stream: Any, first: int) -> Iterator[
 def _stamps(container: Any, stream: Any, stop: float) -> NDArray[np.int64]:
     """In order, those of the frames from the container's place on: at least all before the second `stop`."""
     tick = float(stream.time_base)
-    by_decoding = video_files.has_only_decoding_times(container)
+    by_decoding = video.has_only_decoding_times(container)
     found = []
     for packet in container.demux(stream):
         if packet.dts is not None and packet.dts * tick >= stop:  # no frame is shown before it is decoded

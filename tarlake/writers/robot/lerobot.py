@@ -88,6 +88,12 @@ class Folder:
         entries = features.items() if isinstance(features, dict) else ()
         return [name for name, entry in entries if isinstance(entry, dict) and entry.get("dtype") == dtype]
 
+    def is_depth(self, camera: str) -> bool:
+        """Whether `info.json` calls this declared camera a depth map."""
+        entry = self.info["features"][camera]
+        notes = [entry[name] for name in ("info", "video_info") if isinstance(entry.get(name), dict)]
+        return any(one.get("video.is_depth_map") or one.get("is_depth_map") for one in notes)
+
     @cached_property
     def tasks(self) -> dict[int, str]:
         return self._texts("task")

@@ -1,20 +1,21 @@
 """The frames of a video file, decoded by PyAV: upright, and at any size and rate. Needs the `video` extra."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.extras import require
-from tarlake.writers.inputs import containers, ffmpeg
-from tarlake.writers.inputs.ffmpeg import Purpose
-from tarlake.writers.inputs.sources import Source
+from tarlake.media import containers, ffmpeg, pixels
+from tarlake.media.ffmpeg import Purpose
+from tarlake.media.files import File
 
 SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".gif", ".ogv", ".wmv", ".flv", ".mxf"),
@@ -22,8 +23,8 @@ SUFFIXES = (
 )
 VIDEO = Purpose("video", "video")
 
-_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R BT.601, in 65,536ths
 _MOST_SIDE = 16_384
+_MOST_FPS = 1000
 _SLACK = 0.001  # seconds: Matroska rounds times to this
 
 
@@ -34,6 +35,7 @@ class Header(NamedTuple):
     fps: float | None
     seconds: float
     spans: list[range]  # the bytes of each stream, if files were joined
+    is_depth: bool
 
 
 @dataclass(frozen=True)
@@ -60,40 +62,75 @@ def checked_size(size: Any) -> tuple[int, int] | None:
     return height, width
 
 
-def header(source: Source) -> Header:
+def checked_fps(fps: Any) -> float | None:
+    if fps is not None and (
+        isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < float(fps) <= _MOST_FPS
+    ):
+        raise InputError(f"fps must be a number above 0 and up to {_MOST_FPS}, not {fps!r}.")
+    return None if fps is None else float(fps)
+
+
+def header(source: File) -> Header:
     """Raises if the file is cut, or its first frame cannot be decoded."""
     spans = containers.streams(source)
     with opened(source, VIDEO, spans[0]) as (container, stream):
         frame = next(container.decode(stream), None)
         if frame is None:
             raise InputError(f"{source} has no frame. Copy it again, or leave it out.")
-        size = (frame.width, frame.height) if _turns(frame) % 2 else (frame.height, frame.width)
+        if frame.format.name.startswith("grayf"):
+            raise InputError(f"{source} has floats for pixels. Store them with `tarlake write array`.")
         rate = stream.average_rate or stream.guessed_rate
         seconds = container.duration / 1e6 if container.duration else len(spans[0]) / 1e5
-        return Header(size, float(rate) if rate else None, seconds * source.size / len(spans[0]), spans)
+        seconds *= source.size / len(spans[0])
+        fps = float(rate) if rate else None
+        return Header(pixels.upright_size(frame), fps, seconds, spans, pixels.is_depth(stream, frame))
+
+
+def about_how_many(source: File, known: Header, fps: float | None) -> int:
+    """The frames that `shown` gives, from the packets alone. Only decoding tells them for certain."""
+    count = 0
+    for span in known.spans:
+        with opened(source, VIDEO, span) as (container, stream):
+            count += sum(1 for packet in container.demux(stream) if packet.size and not packet.is_discard)
+    if fps is not None:
+        count = math.ceil((count / (known.fps or fps) - _SLACK) * fps)
+    return max(count, 1)
 
 
 def frames(
-    source: Source, spans: list[range], look: Look, threads: int, on_dropped: Callable[[], None]
-) -> Iterator[NDArray[np.uint8]]:
-    """Each frame of the streams at `spans`, as `[H, W, 3]` in RGB, or `[H, W]`.
-
-    With `look.fps`, frame `n` is the one on show `n / fps` seconds after the first.
-    """
-    reformatter = require("av.video.reformatter", "video", "Video").VideoReformatter()  # it keeps tables
-    given = 0
-    for frame, end in _timed(source, spans, threads):
-        repeats = 1 if look.fps is None else max(math.ceil((end - _SLACK) * look.fps), 1) - given
-        if repeats <= 0:
+    source: File, known: Header, look: Look, threads: int, on_dropped: Callable[[], None]
+) -> Iterator[NDArray[Any]]:
+    """Each frame, as a `Painter` gives it."""
+    paint = pixels.Painter(look.size, look.gray, known.is_depth, threads)
+    for frame, repeats in shown(source, known, look.fps, threads):
+        if repeats:
+            yield from itertools.repeat(paint(frame), repeats)
+        else:
             on_dropped()
-            continue
+
+
+def shown(
+    source: File, known: Header, fps: float | None, threads: int
+) -> Generator[tuple[Any, int], None, None]:
+    """Each of PyAV's frames, and how many times it is given.
+
+    With `fps`, frame `n` is the one on show `n / fps` seconds after the first.
+    """
+    given = 0
+    first_format = None
+    for frame, end in _timed(source, known.spans, threads):
+        first_format = first_format or frame.format.name
+        if known.is_depth and frame.format.name != first_format:
+            raise InputError(f"{source} changes from depth to {frame.format.name}. Split it there.")
+        repeats = 1
+        if fps is not None:
+            repeats = max(max(math.ceil((end - _SLACK) * fps), 1) - given, 0)
         given += repeats
-        picture = _picture(frame, look, reformatter)
-        yield from (picture for _ in range(repeats))
+        yield frame, repeats
 
 
 @contextmanager
-def opened(source: Source, purpose: Purpose, span: range | None = None) -> Iterator[tuple[Any, Any]]:
+def opened(source: File, purpose: Purpose, span: range | None = None) -> Iterator[tuple[Any, Any]]:
     """A PyAV container, and its first video that is no cover picture."""
     with ffmpeg.opened(source, purpose, span) as container:
         cover = require("av.stream", purpose.extra, "Video").Disposition.attached_pic
@@ -108,7 +145,7 @@ def has_only_decoding_times(container: Any) -> bool:
     return bool(container.format.name in ("avi", "asf"))
 
 
-def _timed(source: Source, spans: list[range], threads: int) -> Iterator[tuple[Any, float]]:
+def _timed(source: File, spans: list[range], threads: int) -> Iterator[tuple[Any, float]]:
     """Each frame, with when it leaves the screen: in seconds after the first appears.
 
     Where the clock is set back, as between joined recordings, a frame follows the one before at once.
@@ -129,7 +166,7 @@ def _timed(source: Source, spans: list[range], threads: int) -> Iterator[tuple[A
         yield held, end
 
 
-def _stamped(source: Source, span: range, threads: int) -> Iterator[tuple[Any, float | None, float]]:
+def _stamped(source: File, span: range, threads: int) -> Iterator[tuple[Any, float | None, float]]:
     """Each frame with its time, if it has one, and its duration."""
     with opened(source, VIDEO, span) as (container, stream):
         stream.thread_type = "AUTO"
@@ -142,7 +179,7 @@ def _stamped(source: Source, span: range, threads: int) -> Iterator[tuple[Any, f
             yield frame, None if stamp is None else stamp * tick, (frame.duration or 0) * tick or usual
 
 
-def _decoded(source: Source, container: Any, stream: Any) -> Iterator[Any]:
+def _decoded(source: File, container: Any, stream: Any) -> Iterator[Any]:
     count = 0
     for packet in container.demux(stream):
         decoded = packet.decode()
@@ -150,24 +187,3 @@ def _decoded(source: Source, container: Any, stream: Any) -> Iterator[Any]:
             raise InputError(f"{source} is cut or damaged near frame {count:,}. Copy it again.")
         count += len(decoded)
         yield from decoded
-
-
-def _turns(frame: Any) -> int:
-    """The quarter turns to the left that make it upright, as a phone records them."""
-    return int(round(frame.rotation / 90) % 4)
-
-
-def _picture(frame: Any, look: Look, reformatter: Any) -> NDArray[np.uint8]:
-    turns, options = _turns(frame), {}
-    if look.size is not None:
-        height, width = look.size[::-1] if turns % 2 else look.size
-        if (height, width) != (frame.height, frame.width):
-            options = {"height": height, "width": width, "interpolation": "BICUBIC"}
-    # FFmpeg's way from RGB to gray goes through a narrower range, and so alters pixels that are gray already.
-    has_luma = look.gray and not (frame.format.is_rgb or frame.format.has_palette)
-    picture: NDArray[Any]
-    picture = reformatter.reformat(frame, format="gray" if has_luma else "rgb24", **options).to_ndarray()
-    if look.gray and not has_luma:
-        picture = ((picture @ _LUMA + (1 << 15)) >> 16).astype(np.uint8)
-    upright: NDArray[np.uint8] = np.rot90(picture, turns)
-    return upright

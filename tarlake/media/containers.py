@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import IO, Literal, NamedTuple, TypeAlias
 
 from tarlake.errors import InputError
-from tarlake.writers.inputs import mp3
-from tarlake.writers.inputs.mp3 import Broken
-from tarlake.writers.inputs.sources import Source
+from tarlake.media import mp3
+from tarlake.media.files import File
+from tarlake.media.mp3 import Broken
 
 _MP4_BOX = re.compile(rb"moov|mdat|free|wide|skip|styp|moof|mfra|sidx|uuid|meta|udta")
 _MATROSKA = b"\x1a\x45\xdf\xa3"
@@ -37,7 +37,7 @@ class _End(NamedTuple):
 _EndOf: TypeAlias = Callable[[IO[bytes], int, int], _End]  # takes a stream's start, and the file's size
 
 
-def streams(source: Source) -> list[range]:
+def streams(source: File) -> list[range]:
     """The bytes of each of the files that were joined into this one. Raises if it is cut.
 
     A container that states no length passes, as one stream.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tarlake.errors import InputError
 from tarlake.extras import require
-from tarlake.writers.inputs.sources import Source
+from tarlake.media.files import File
 
 _OPTIONS = {
     "protocol_whitelist": "none",  # a playlist would have FFmpeg open whatever files and URLs it names
@@ -21,14 +21,14 @@ class Purpose(NamedTuple):
     extra: str
     otherwise: str = "leave it out"
 
-    def damaged(self, source: Source, reason: str) -> InputError:
+    def damaged(self, source: File, reason: str) -> InputError:
         return InputError(
             f"{source} is cut, damaged or no {self.kind} ({reason}). Copy it again, or {self.otherwise}."
         )
 
 
 @contextmanager
-def opened(source: Source, purpose: Purpose, span: range | None = None) -> Iterator[Any]:
+def opened(source: File, purpose: Purpose, span: range | None = None) -> Iterator[Any]:
     """A container of the file, or of the bytes `span` of it."""
     av = require("av", purpose.extra, f"Reading a {purpose.kind}")
     options = dict(_OPTIONS)

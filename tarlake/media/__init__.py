@@ -1,0 +1,1 @@
+"""Decoding video and sound files, for their converters and their transforms."""
