@@ -21,6 +21,7 @@ NAMES = [
     "s3",
     "convert",
     "documents",
+    "media",
     "trimodal",
     "chess",
     "fast",

@@ -10,7 +10,7 @@ import tarlake
 
 ROOT = Path(tarlake.__file__).parent
 BELOW = {"shards", "storage", "manifests"}
-MODALITIES = {"text", "chess", "robot", "well"}
+MODALITIES = {"text", "chess", "robot", "well", "media"}
 READERS = {"readers", *(f"readers/{name}" for name in ("views", "order", "fetch", "batches", "streams"))}
 # Each may also import the small files at the top, which import no folder.
 ALLOWED = {
@@ -20,7 +20,7 @@ ALLOWED = {
     "manifests": {"shards", "storage"},
     **{name: {"storage"} for name in MODALITIES},
     "transforms": BELOW | MODALITIES,  # storage for a tokenizer's files
-    "writers/inputs": {"shards", "storage"},
+    "writers/inputs": {"shards", "storage", "media"},
     "writers": {*BELOW, *MODALITIES, "writers/inputs"},
     "readers/order": set(),
     "readers/views": BELOW,

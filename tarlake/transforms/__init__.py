@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tarlake.transforms.pictures.colors import ColorJitter, ImageTensor
     from tarlake.transforms.pictures.geometry import CenterCrop, RandomFlip, RandomResizedCrop, Resize
     from tarlake.transforms.presence import PresenceMask
+    from tarlake.transforms.recordings import DecodeAudio, DecodeVideo
     from tarlake.transforms.saving import load, save
     from tarlake.transforms.text import CausalLM, NextToken
     from tarlake.transforms.transform import Transform
@@ -35,7 +36,9 @@ __all__ = [
     "ColorJitter",
     "ComposeFields",
     "Context",
+    "DecodeAudio",
     "DecodeImage",
+    "DecodeVideo",
     "DeltaActions",
     "DropFastActionSupervision",
     "FastActionEncode",
