@@ -43,3 +43,33 @@ INLINED int32_t clamped(int32_t value, int32_t least, int32_t most) {
     value = value < least ? least : value;
     return value > most ? most : value;
 }
+
+/* To three bytes a pixel. Four pixels are three words. */
+INLINED void pack(uint8_t *restrict bytes, const Pixel *restrict pixels, size_t width) {
+    for (size_t x = 0; x < width / 4; x++) {
+        const Pixel *four = pixels + 4 * x;
+        uint32_t words[] = {four[0] | four[1] << 24, four[1] >> 8 | four[2] << 16, four[2] >> 16 | four[3] << 8};
+        for (int word = 0; word < 3; word++) {
+            memcpy(bytes + 12 * x + 4 * word, &words[word], 4);
+        }
+    }
+    for (size_t x = width / 4 * 4; x < width; x++) {
+        memcpy(bytes + 3 * x, pixels + x, 3);
+    }
+}
+
+INLINED void unpack(Pixel *restrict pixels, const uint8_t *restrict bytes, size_t width) {
+    for (size_t x = 0; x < width / 4; x++) {
+        uint32_t words[3];
+        for (int word = 0; word < 3; word++) {
+            memcpy(&words[word], bytes + 12 * x + 4 * word, 4);
+        }
+        pixels[4 * x] = words[0] & 0xFFFFFF;
+        pixels[4 * x + 1] = (words[0] >> 24 | words[1] << 8) & 0xFFFFFF;
+        pixels[4 * x + 2] = (words[1] >> 16 | words[2] << 16) & 0xFFFFFF;
+        pixels[4 * x + 3] = words[2] >> 8;
+    }
+    for (size_t x = width / 4 * 4; x < width; x++) {
+        pixels[x] = bytes[3 * x] | bytes[3 * x + 1] << 8 | bytes[3 * x + 2] << 16;
+    }
+}

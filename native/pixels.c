@@ -4,7 +4,7 @@
 #include "pictures.h"
 
 enum { BRIGHTNESS, CONTRAST, SATURATION, HUE, MOST_STEPS };
-enum { FRACTION = 12, HALF = 1 << (FRACTION - 1), MOST_AMOUNT = 256 << FRACTION };
+enum { RUN = 1024, FRACTION = 12, HALF = 1 << (FRACTION - 1), MOST_AMOUNT = 256 << FRACTION };
 
 typedef struct {
     int64_t kind, amount;
@@ -25,17 +25,15 @@ static bool holds_runs(const Py_buffer *frames, Py_ssize_t pixels) {
     return pixels > 0 && frames->len % 3 == 0 && frames->len / 3 % pixels == 0;
 }
 
-/* Two pixels at a time. */
 VECTORISED static void mirror_row(uint8_t *restrict result, const uint8_t *restrict row, size_t width) {
-    size_t x = 0;
-    for (; x + 3 <= width; x += 2) { /* each word has two bytes more, which the next overwrites */
-        uint64_t word;
-        memcpy(&word, row + 3 * (width - x) - 8, 8);
-        word = word >> 40 | (word >> 16 & 0xFFFFFF) << 24;
-        memcpy(result + 3 * x, &word, 8);
-    }
-    for (; x < width; x++) {
-        memcpy(result + 3 * x, row + 3 * (width - 1 - x), 3);
+    Pixel forwards[RUN], backwards[RUN];
+    for (size_t done = 0; done < width; done += RUN) {
+        size_t count = width - done < RUN ? width - done : RUN;
+        unpack(forwards, row + 3 * (width - done - count), count);
+        for (size_t x = 0; x < count; x++) {
+            backwards[x] = forwards[count - 1 - x];
+        }
+        pack(result + 3 * done, backwards, count);
     }
 }
 
@@ -55,92 +53,80 @@ PyObject *mirror(PyObject *module, PyObject *arguments) {
     return finished(&result, &frames, fit);
 }
 
-INLINED int32_t grey(int32_t red, int32_t green, int32_t blue) {
-    return (19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16;
+INLINED int32_t grey(Pixel pixel) {
+    return (19595 * (pixel & 255) + 38470 * (pixel >> 8 & 255) + 7471 * (pixel >> 16) + (1 << 15)) >> 16;
 }
 
-/* `value`, with its distance from `anchor` scaled by the amount. */
-INLINED uint8_t stretched(int32_t value, int32_t anchor, int32_t amount) {
-    return clamped(anchor + (((value - anchor) * amount + HALF) >> FRACTION), 0, 255);
+/* With each channel's distance from `anchor` scaled by the amount. */
+INLINED Pixel stretched(Pixel pixel, int32_t anchor, int32_t amount) {
+    Pixel result = 0;
+    for (int shift = 0; shift < 24; shift += 8) {
+        int32_t distance = (int32_t)(pixel >> shift & 255) - anchor;
+        result |= clamped(anchor + ((distance * amount + HALF) >> FRACTION), 0, 255) << shift;
+    }
+    return result;
+}
+
+INLINED int32_t larger(int32_t one, int32_t other) {
+    return one > other ? one : other;
+}
+
+INLINED int32_t smaller(int32_t one, int32_t other) {
+    return one < other ? one : other;
 }
 
 /* One channel at this angle, of which a whole turn is six times the chroma. */
-INLINED uint8_t channel_at(int16_t angle, int16_t most, int16_t chroma) {
-    int16_t turn = 6 * chroma;
+INLINED Pixel channel_at(int32_t angle, int32_t most, int32_t chroma) {
+    angle -= angle >= 6 * chroma ? 6 * chroma : 0;
+    return most - clamped(smaller(angle, 4 * chroma - angle), 0, chroma);
+}
+
+INLINED Pixel turned_in_hue(Pixel pixel, int32_t amount) {
+    int32_t red = pixel & 255;
+    int32_t green = pixel >> 8 & 255;
+    int32_t blue = pixel >> 16;
+    int32_t most = larger(larger(red, green), blue);
+    int32_t chroma = most - smaller(smaller(red, green), blue);
+    int32_t turn = 6 * chroma;
+    int32_t angle = 4 * chroma + red - green;
+    angle = most == green ? 2 * chroma + blue - red : angle;
+    angle = most == red ? green - blue : angle;
+    angle += (turn * amount + HALF) >> FRACTION;
+    angle += angle < 0 ? turn : 0;
     angle -= angle >= turn ? turn : 0;
-    int16_t fall = 4 * chroma - angle;
-    fall = angle < fall ? angle : fall;
-    fall = fall < 0 ? 0 : fall;
-    return most - (fall > chroma ? chroma : fall);
+    return channel_at(angle + 5 * chroma, most, chroma) | channel_at(angle + 3 * chroma, most, chroma) << 8 |
+           channel_at(angle + chroma, most, chroma) << 16;
 }
 
-INLINED void turn_hue(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t count,
-                      int32_t amount) {
-    for (size_t at = 0; at < count; at++) {
-        int16_t red = reds[at];
-        int16_t green = greens[at];
-        int16_t blue = blues[at];
-        int16_t most = red > green ? red : green;
-        int16_t least = red < green ? red : green;
-        most = blue > most ? blue : most;
-        least = blue < least ? blue : least;
-        int16_t chroma = most - least;
-        int16_t turn = 6 * chroma;
-        int16_t angle = 4 * chroma + red - green;
-        angle = most == green ? (int16_t)(2 * chroma + blue - red) : angle;
-        angle = most == red ? (int16_t)(green - blue) : angle;
-        angle += (turn * amount + HALF) >> FRACTION;
-        angle += angle < 0 ? turn : 0;
-        angle -= angle >= turn ? turn : 0;
-        reds[at] = channel_at(angle + 5 * chroma, most, chroma);
-        greens[at] = channel_at(angle + 3 * chroma, most, chroma);
-        blues[at] = channel_at(angle + chroma, most, chroma);
-    }
-}
-
-INLINED void take_step(uint8_t *restrict reds, uint8_t *restrict greens, uint8_t *restrict blues, size_t count,
-                       Step step) {
+INLINED void take_step(Pixel *pixels, size_t count, Step step) {
     int32_t amount = step.amount;
     if (step.kind == HUE) {
-        turn_hue(reds, greens, blues, count, amount & ((1 << FRACTION) - 1));
-        return;
-    }
-    if (step.kind == SATURATION) {
         for (size_t at = 0; at < count; at++) {
-            int32_t anchor = grey(reds[at], greens[at], blues[at]);
-            reds[at] = stretched(reds[at], anchor, amount);
-            greens[at] = stretched(greens[at], anchor, amount);
-            blues[at] = stretched(blues[at], anchor, amount);
+            pixels[at] = turned_in_hue(pixels[at], amount & ((1 << FRACTION) - 1));
         }
-        return;
-    }
-    uint64_t total = 0;
-    for (size_t at = 0; step.kind == CONTRAST && at < count; at++) {
-        total += grey(reds[at], greens[at], blues[at]);
-    }
-    int32_t anchor = (total + count / 2) / count;
-    for (size_t at = 0; at < count; at++) {
-        reds[at] = stretched(reds[at], anchor, amount);
-        greens[at] = stretched(greens[at], anchor, amount);
-        blues[at] = stretched(blues[at], anchor, amount);
+    } else if (step.kind == SATURATION) {
+        for (size_t at = 0; at < count; at++) {
+            pixels[at] = stretched(pixels[at], grey(pixels[at]), amount);
+        }
+    } else {
+        uint64_t total = 0;
+        for (size_t at = 0; step.kind == CONTRAST && at < count; at++) {
+            total += (uint32_t)grey(pixels[at]);
+        }
+        int32_t anchor = (total + count / 2) / count;
+        for (size_t at = 0; at < count; at++) {
+            pixels[at] = stretched(pixels[at], anchor, amount);
+        }
     }
 }
 
-VECTORISED static void jitter_frame(uint8_t *restrict result, const uint8_t *restrict frame, uint8_t *restrict planes,
-                                    size_t count, const Step *steps, int step_count) {
-    for (size_t at = 0; at < count; at++) {
-        for (int channel = 0; channel < 3; channel++) {
-            planes[channel * count + at] = frame[3 * at + channel];
-        }
-    }
+VECTORISED static void jitter_frame(uint8_t *result, const uint8_t *frame, Pixel *pixels, size_t count,
+                                    const Step *steps, int step_count) {
+    unpack(pixels, frame, count);
     for (int at = 0; at < step_count; at++) {
-        take_step(planes, planes + count, planes + 2 * count, count, steps[at]);
+        take_step(pixels, count, steps[at]);
     }
-    for (size_t at = 0; at < count; at++) {
-        for (int channel = 0; channel < 3; channel++) {
-            result[3 * at + channel] = planes[channel * count + at];
-        }
-    }
+    pack(result, pixels, count);
 }
 
 PyObject *jitter(PyObject *module, PyObject *arguments) {
@@ -158,14 +144,14 @@ PyObject *jitter(PyObject *module, PyObject *arguments) {
     for (int at = 0; at < count; at++) {
         fit = fit && -MOST_AMOUNT <= steps[at].amount && steps[at].amount <= MOST_AMOUNT;
     }
-    uint8_t *planes = fit && frames.len ? malloc(3 * pixels) : NULL;
-    bool lacks_memory = fit && frames.len && !planes;
+    Pixel *scratch = fit && frames.len ? malloc(pixels * sizeof(Pixel)) : NULL;
+    bool lacks_memory = fit && frames.len && !scratch;
     Py_BEGIN_ALLOW_THREADS;
-    for (Py_ssize_t at = 0; planes && at < frames.len; at += 3 * pixels) {
-        jitter_frame((uint8_t *)result.buf + at, (uint8_t *)frames.buf + at, planes, pixels, steps, count);
+    for (Py_ssize_t at = 0; scratch && at < frames.len; at += 3 * pixels) {
+        jitter_frame((uint8_t *)result.buf + at, (uint8_t *)frames.buf + at, scratch, pixels, steps, count);
     }
     Py_END_ALLOW_THREADS;
-    free(planes);
+    free(scratch);
     PyObject *none = finished(&result, &frames, fit);
     if (lacks_memory) {
         Py_DECREF(none);
