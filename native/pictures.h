@@ -8,12 +8,14 @@
 /* Their loops are plain C, which the compiler turns into the widest vectors that a processor has. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#elif defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#elif defined(__x86_64__) && defined(__GLIBC__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED
 #endif
 #define INLINED static inline __attribute__((always_inline))
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "A word's lowest byte must come first.");
 
 enum { LANES = 16, WIDEST = 64 }; /* the words and the bytes in the widest vector */
 
