@@ -15,6 +15,7 @@ NAMES = [
     "release",
     "lake",
     "windows",
+    "jpeg",
     "packs",
     "cluster",
     "start",

@@ -5,7 +5,7 @@ import random
 import chess
 import numpy as np
 
-from tests.support import lerobot, media, well
+from tests.support import lerobot, media, pictures, well
 
 
 def _text(folder, scale):
@@ -18,6 +18,14 @@ def _text(folder, scale):
 def _array(folder, scale):
     np.savez(folder / "a.npz", image=media.noise(4 * scale, 4, 4), label=np.arange(4 * scale))
     return [folder / "a.npz"]
+
+
+def _images(folder, scale):
+    for number in range(4 * scale):
+        format = "PNG" if number % 3 else "JPEG"
+        file = pictures.file_of(pictures.photo(3 * scale, 4 * scale, number), format)
+        pictures.folder_of(folder, {f"{'ab'[number % 2]}/{number}.{format.lower()}": file})
+    return [folder, "--label-from-folder"]
 
 
 def _video(folder, scale):
@@ -62,7 +70,7 @@ def _files(folder, scale):
     return [folder]
 
 
-_MAKERS = (_text, _array, _video, _audio, _chess, _robot, _well, _files)
+_MAKERS = (_text, _array, _images, _video, _audio, _chess, _robot, _well, _files)
 CONVERTERS = {make.__name__.removeprefix("_"): make for make in _MAKERS}
 
 
