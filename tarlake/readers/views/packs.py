@@ -124,7 +124,7 @@ class Packs(Kind):
         packs = laid.bases[group] + numbers - self.groups.pack[group]
         firsts = laid.firsts.values[packs]
         example, later = unroll(laid.firsts.values[packs + 1] - firsts)
-        found = laid.excerpts.values[firsts[example] + later]
+        found = laid.excerpts.values.take(firsts[example] + later)
         slots = ints(laid.excerpts.values["slot"][firsts])
         if self.blanked is not None:
             example = example[found["rows"] > 0]
