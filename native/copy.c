@@ -20,6 +20,7 @@ enum {
     PIECE = 64 << 10,
     SLACK = 4 << 10, /* this much more of a piece costs less to hash than to go around */
     GRAIN = 1 << 10,
+    ASKED_FIRST = 512,
     WAYS = 8,
     SETS = 8192,
 };
@@ -149,7 +150,7 @@ static int copy_pieces(const Read *read, const Work *work) {
 static int copy_read(Read read, const Work *work) {
     int64_t size = read.last - read.first;
     int status;
-    if (size <= SLACK) { /* one hash of it all is faster than three */
+    if (size <= SLACK && size > read.stop - read.start) { /* one hash of it all is faster than three */
         status = fetch(&read, read.first, &(Run){work->scratch, size}, 1);
         if (status || hash_of(work->scratch, size) != *read.checksums) {
             return status ? status : ALTERED;
@@ -200,6 +201,14 @@ static void guard_mappings(void) {
     }
 }
 
+/* Has the processor load those of a read's bytes that are from `low` to `high` past its start. */
+static void ask_for(const Read *read, int64_t low, int64_t high) {
+    high = least(least(read->stop, read->start + high), read->memory.size);
+    for (int64_t at = read->start + low; at < high; at += 64) {
+        __builtin_prefetch(read->memory.bytes + at);
+    }
+}
+
 static int copy_reads(const Read *reads, Py_ssize_t count, const Work *work, volatile Py_ssize_t *done) {
     sigjmp_buf here;
     if (sigsetjmp(here, 0)) {
@@ -208,7 +217,13 @@ static int copy_reads(const Read *reads, Py_ssize_t count, const Work *work, vol
     }
     escape = &here;
     int status = DONE;
-    while (*done < count && !(status = copy_read(reads[*done], work))) {
+    while (*done < count) {
+        if (*done + 1 < count) {
+            ask_for(reads + *done + 1, ASKED_FIRST, SLACK);
+        }
+        if ((status = copy_read(reads[*done], work))) {
+            break;
+        }
         ++*done;
     }
     escape = NULL;
@@ -248,10 +263,7 @@ static int take_up(Read *read, const int64_t *copy, Py_ssize_t stride, PyObject 
         read->descriptor = (int)PyLong_AsLong(content);
     }
     /* The reads of a step lie far apart. Asked for together, their cache misses overlap. */
-    int64_t soon = least(least(read->stop, read->start + GRAIN / 2), read->memory.size);
-    for (int64_t at = read->start - least(start - first, 128); at < soon; at += 64) {
-        __builtin_prefetch(read->memory.bytes + at);
-    }
+    ask_for(read, -least(start - first, 128), ASKED_FIRST);
     return !read->memory.bytes && PyErr_Occurred() ? FAILED : DONE;
 }
 

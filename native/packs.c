@@ -62,20 +62,20 @@ PyObject *best_fit(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static int number_all(const int64_t *runs, Py_ssize_t count, int32_t *segments, int64_t *positions, int64_t size) {
+static int number_all(const int64_t *runs, Py_ssize_t count, int32_t *segments, int32_t *positions, int64_t size) {
     int64_t done = 0;
     for (; count--; runs += 4) {
         int64_t place = runs[0], rows = runs[1], segment = runs[2], position = runs[3];
-        if (place < done || rows < 0 || rows > size - place || position < 0 || position > INT32_MAX) {
+        if (place < done || rows < 0 || rows > size - place || position < 0 || position > INT32_MAX - rows) {
             return -1;
         }
         memset(segments + done, 0, (place - done) * sizeof *segments);
         memset(positions + done, 0, (place - done) * sizeof *positions);
-        for (int64_t row = 0; row < rows; row++) {
+        for (int32_t row = 0; row < (int32_t)rows; row++) {
             segments[place + row] = segment;
         }
-        for (int64_t row = 0; row < rows; row++) {
-            positions[place + row] = position + row;
+        for (int32_t row = 0; row < (int32_t)rows; row++) {
+            positions[place + row] = (int32_t)position + row;
         }
         done = place + rows;
     }
@@ -90,7 +90,7 @@ PyObject *number_rows(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "y*w*w*", &runs, &segments, &positions)) {
         return NULL;
     }
-    if (positions.len != 2 * segments.len ||
+    if (positions.len != segments.len ||
         number_all(runs.buf, runs.len / 32, segments.buf, positions.buf, segments.len / 4)) {
         PyErr_SetString(PyExc_ValueError, "The runs must be in order, and inside both arrays.");
     }

@@ -158,7 +158,7 @@ def test_the_kernel_numbers_rows_as_the_oracle_does(kernel, runs, spare):
     runs = np.array(runs, np.int64).reshape(-1, 4)
     runs[:, 0] = np.cumsum(runs[:, 0] + runs[:, 1]) - runs[:, 1]
     size = runs[-1:, :2].sum() + spare
-    found, expected = ([np.full(size, -1, np.int32), np.full(size, -1)] for _ in range(2))
+    found, expected = (np.full((2, size), -1, np.int32) for _ in range(2))
     kernel.number_rows(runs, *found)
     number_rows_in_python(runs, *expected)
     np.testing.assert_array_equal(found, expected)

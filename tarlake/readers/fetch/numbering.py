@@ -1,5 +1,6 @@
 """What a batch of packs has beside its fields: `segment_ids`, `position_ids` and `__keys__`."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,6 @@ from tarlake import native
 from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.fetch.columns import Chunk
 from tarlake.readers.views import strings
-from tarlake.readers.views.kind import PACK_IDS
 from tarlake.runs import Ints
 
 
@@ -32,23 +32,25 @@ class Numbering:
 
     def of(self, step: int, buffers: Buffers) -> dict[str, Any]:
         first, stop = self._bounds[step : step + 2]
-        shape = (stop - first, self._width)
-        values: dict[str, Any] = {}
-        for name, dtype in PACK_IDS.items():
-            values[name] = np.ndarray(shape, dtype, buffers.take(shape[0] * shape[1] * dtype.itemsize, False))
-        number = native.kernel.number_rows if native.kernel else number_rows_in_python
-        number(self._runs[self._firsts[step] : self._firsts[step + 1]], *values.values())
+        shape = (2, stop - first, self._width)
+        ids: Any = np.ndarray(shape, np.int32, buffers.take(4 * math.prod(shape), False))
+        segments = ids[0]
+        positions = ids[1]
+        _number_rows(self._runs[self._firsts[step] : self._firsts[step + 1]], segments, positions)
         edges = self._edges[first : stop + 1]
         base = edges[0]
         keys = self._keys(self._slots[base : edges[-1]])
-        values["__keys__"] = [keys[low - base : high - base] for low, high in pairwise(edges)]
-        return values
+        listed = [keys[low - base : high - base] for low, high in pairwise(edges)]
+        return {"segment_ids": segments, "position_ids": positions, "__keys__": listed}
 
 
-def number_rows_in_python(runs: Ints, segments: NDArray[np.int32], positions: Ints) -> None:
+def number_rows_in_python(runs: Ints, segments: NDArray[np.int32], positions: NDArray[np.int32]) -> None:
     """Each run is a place, a count of rows, their segment and their first position. The rest become 0."""
     segments.fill(0)
     positions.fill(0)
     for place, rows, segment, position in runs.tolist():
         segments.reshape(-1)[place : place + rows] = segment
         positions.reshape(-1)[place : place + rows] = np.arange(position, position + rows)
+
+
+_number_rows = native.kernel.number_rows if native.kernel else number_rows_in_python

@@ -60,7 +60,7 @@ def layout_of(view: View) -> Layout:
         if rows := view.kind.padded_rows(name):
             forms[name + IS_PAD] = Form(np.dtype(bool), (len(rows),))
     if view.kind.packed_rows:
-        forms |= {name: Form(dtype, (view.kind.packed_rows,)) for name, dtype in PACK_IDS.items()}
+        forms |= dict.fromkeys(PACK_IDS, Form(np.dtype(np.int32), (view.kind.packed_rows,)))
     for name, column in view.metadata.items():
         forms[name] = Form(padded=column.nullable, optional=column.nullable)
         if not column.is_text:
