@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ _FULL_RANGE = 2
 _LONGEST_PERIOD = 65_535  # seconds
 _SLICES = (1, 5)  # the types of NAL unit that hold a frame
 _SEI = re.compile(rb"\x00?\x00\x00\x01\x06.*?(?=\x00?\x00\x00\x01)", re.DOTALL)  # x264's options, as text
+_MDAT_HEADER_BYTES = 16  # after the first box. FFmpeg leaves room for a size of 64 bits
 _LENGTH_BYTES = 4
 _WITH_LENGTHS = bytes.fromhex("0164001fffe000")  # an avcC box that says only how long a length is
 _own = threading.local()
@@ -83,9 +85,9 @@ def encode(frames: NDArray[Any], fps: float, quality: int = QUALITY) -> tuple[by
             container.mux(list(map(_without_options, stream.encode(frame))))
         container.mux(list(map(_without_options, stream.encode())))
     data = file.getvalue()
-    start = data.index(b"mdat") + 4
-    stop = start - 8 + int.from_bytes(data[start - 8 : start - 4])
-    return data, [start, *(start + end for end in _frame_ends(memoryview(data)[start:stop]))]
+    start = int.from_bytes(data[:4]) + _MDAT_HEADER_BYTES
+    ends = islice(_frame_ends(memoryview(data)[start:]), len(frames))
+    return data, [start, *(start + end for end in ends)]
 
 
 def check_form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:

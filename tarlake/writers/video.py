@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from tarlake.writers.units import Output
 FIELD = "frames"
 
 _MOST_CHANNELS = 4
+_TRIED_FILES = 8
 
 
 @dataclass(frozen=True)
@@ -78,20 +80,23 @@ def write_video(
     is_depth = _are_depth(job, headers, is_h264)
     shape = (*(look.size or _common_size(job, headers)), *(() if gray or is_depth else (3,)))
     rates = [look.fps or header.fps for header in headers]
-    frame_bytes = math.prod(shape) * _dtype(headers[0]).itemsize * video_codec.share_of_raw(quality)
-    sizes = [header.seconds * (rate or USUAL_FPS) * frame_bytes for header, rate in zip(headers, rates)]
-    if is_depth:
-        growth.announce(job, sum(sizes), "Depth keeps all its bits, so only --size and --fps store less")
-    elif quality is None:
-        growth.announce(job, sum(sizes), "--codec h264 stores about as much as a video file does")
-    elif quality == h264.LOSSLESS:
-        growth.announce(
-            job, sum(sizes), f"--quality {h264.QUALITY} stores about as much as a video file does"
-        )
+    frame_bytes = math.prod(shape) * _dtype(headers[0]).itemsize
+    raw = [header.seconds * (rate or USUAL_FPS) * frame_bytes for header, rate in zip(headers, rates)]
+    sizes = [size * video_codec.share_of_raw(quality) for size in raw]
     units = [
         _Video(**vars(clip), fps=rate, header=header)
         for clip, rate, header in zip(clips.of_files(job, sizes, sidecars), rates, headers)
     ]
+    if quality is not None:
+        tried = units[:: -(-len(units) // _TRIED_FILES)]
+        share = statistics.fmean(each(partial(_tried_share, look, shape, quality), tried, job.workers))
+        growth.announce(
+            job, sum(raw) * share, f"A --quality above {quality}, or a smaller --size, stores less"
+        )
+    elif is_depth:
+        growth.announce(job, sum(raw), "Depth keeps all its bits, so only --size and --fps store less")
+    else:
+        growth.announce(job, sum(raw), "--codec h264 stores far less")
     stamp = clips.stamp(units)
     return job.run(
         "video",
@@ -110,17 +115,26 @@ def _stored(quality: int | None, fps: float | None, field: str, frames: NDArray[
     return {f"{field}.mp4": (frames, fps or USUAL_FPS, quality)}
 
 
+def _tried_share(look: Look, shape: tuple[int, ...], quality: int, video: _Video) -> float:
+    frames = video_files.frames(video.source, video.header, look, 1, lambda: None)
+    return video_codec.tried_share(next(_pieces(video, frames, shape, h264.GROUP_FRAMES)), video.fps, quality)
+
+
 def _convert(look: Look, shape: tuple[int, ...], quality: int | None, video: _Video, output: Output) -> None:
     on_dropped = partial(output.skip, "dropped_frame")
     frames = video_files.frames(video.source, video.header, look, output.threads, on_dropped)
-    pieces = (_stored(quality, video.fps, FIELD, piece) for piece in _pieces(video, frames, shape))
-    video.write(output, pieces, {"fps": video.fps})
+    length = max(1, clips.RECORD_BYTES // (math.prod(shape) * _dtype(video.header).itemsize))
+    if quality is not None:
+        length = video_codec.record_frames(length)
+    pieces = _pieces(video, frames, shape, length)
+    video.write(output, (_stored(quality, video.fps, FIELD, piece) for piece in pieces), {"fps": video.fps})
 
 
-def _pieces(video: _Video, frames: Iterator[NDArray[Any]], shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
-    dtype = _dtype(video.header)
-    length = max(1, clips.RECORD_BYTES // (math.prod(shape) * dtype.itemsize))
-    piece = np.empty((length, *shape), dtype)  # a record is copied as it is written, so one will do
+def _pieces(
+    video: _Video, frames: Iterator[NDArray[Any]], shape: tuple[int, ...], length: int
+) -> Iterator[NDArray[Any]]:
+    # A record is copied as it is written, so one will do.
+    piece = np.empty((length, *shape), _dtype(video.header))
     for first in itertools.count(0, length):
         count = 0
         for count, frame in enumerate(itertools.islice(frames, length), 1):

@@ -4,11 +4,13 @@ import io
 import json
 import tarfile
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 import soundfile
+from xxhash import xxh3_64_hexdigest
 
 import tarlake
 from tarlake import DamageError, InputError
@@ -206,6 +208,13 @@ def test_a_damaged_group_names_its_key_or_becomes_a_filler(tmp_path, monkeypatch
     (batch,) = tarlake.open(tmp_path).stream(5, shuffle=False, on_error="skip", format="numpy")
     assert batch["__valid__"].tolist() == [True, True, True, False, True]
     np.testing.assert_array_equal(batch["x"][4, : len(pieces[4])], pieces[4])
+
+
+def test_a_dataset_of_the_first_release_with_these_codecs_decodes_to_the_same_values():
+    record = tarlake.open(Path(__file__).parents[1] / "data/compressed")[0]
+    assert decibels(record["frames"], scene(10, 16, 24)) > 33
+    assert xxh3_64_hexdigest(record["frames"].tobytes()) == "430d17bc02bd8db0"
+    np.testing.assert_array_equal(record["sound"] * 32768, np.arange(-10, 10).reshape(10, 2) * 3000)
 
 
 def test_records_that_lack_the_field_have_zeros(tmp_path):

@@ -98,7 +98,7 @@ def test_a_robots_cameras_as_h264_have_the_frames_of_png(tmp_path, monkeypatch):
     wanted = rows(tmp_path / "png", lerobot.CAMERA)
     np.testing.assert_array_equal(rows(tmp_path / "exact", lerobot.CAMERA), wanted, strict=True)
     assert decibels(rows(tmp_path / "h264", lerobot.CAMERA), wanted) > 25
-    assert [len(record["action"]) for record in tarlake.open(tmp_path / "h264")] == [12, 8, 9]
+    assert [len(record["action"]) for record in tarlake.open(tmp_path / "h264")] == [8, 8, 4, 8, 1]
     assert rates(tmp_path / "h264")[lerobot.CAMERA] == rates(tmp_path / "h264")["action"] == lerobot.FPS
 
 
@@ -203,6 +203,12 @@ def test_a_write_of_over_five_times_its_source_names_the_flag_that_avoids_it(tmp
             (write_video, tmp_path / "a.mp4", {}, "--codec h264"),
             (write_video, tmp_path / "a.mp4", {"size": 8}, None),
             (write_video, tmp_path / "a.mp4", {"codec": "h264"}, None),
+            (
+                write_video,
+                tmp_path / "a.mp4",
+                {"codec": "h264", "quality": 1, "size": 256},
+                "--quality above 1",
+            ),
             (write_audio, tmp_path / "a.mp3", {}, "--codec flac --bits 16"),
             (write_audio, save_wave(tmp_path / "a.wav", tone(900), 8000), {}, None),
             (write_robot, robot, {"size": 256}, "--frames h264"),

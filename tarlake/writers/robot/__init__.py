@@ -65,7 +65,7 @@ def write_robot(
         video: Whether to store cameras at all.
         camera: The cameras to store, by their names or the last part of them. By default, all.
         size: The height and width to resize frames to, such as `"224x224"`, or one side.
-        frames: PNG keeps the decoded pixels exactly. h264 takes about as many bytes as the source.
+        frames: PNG keeps the decoded pixels exactly. h264 is far smaller than both.
         drop: Features to leave out.
         quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
         settings: As for every converter.
@@ -105,7 +105,7 @@ def write_robot(
     job.total = sum(episode.work for episode in episodes)
     if filmed and not quality:
         flag = "--frames h264" if quality is None else "A --quality above 0"
-        growth.announce(job, sum(one.size for one in episodes), f"{flag} stores about as much as the videos")
+        growth.announce(job, sum(one.size for one in episodes), f"{flag} stores far less")
     subtasks: dict[int, str] = {}
     if SUBTASK_INDEX in features.numbers and SUBTASK not in folder.columns:
         subtasks = folder.subtasks

@@ -16,7 +16,7 @@ from tarlake.storage.store import Store
 from tarlake.writers.inputs import parquet_files
 from tarlake.writers.inputs.parquet_files import is_text
 from tarlake.writers.inputs.sources import Source
-from tarlake.writers.media import clips
+from tarlake.writers.media import clips, video_codec
 from tarlake.writers.robot import cameras
 from tarlake.writers.robot.cameras import Clip, Look
 from tarlake.writers.robot.lerobot import EPISODE, Run
@@ -132,7 +132,9 @@ class EpisodeConverter:
                     if isinstance(frame, bytes):
                         size += len(frame)
                     else:
-                        is_full |= (stop - start + 1) * frame.nbytes > clips.RECORD_BYTES
+                        is_full |= stop - start >= video_codec.record_frames(
+                            clips.RECORD_BYTES // frame.nbytes
+                        )
                 if is_full or size >= self.record_size or stop in changes or stop == len(table):
                     fields: dict[str, Any] = {label: array[start:stop] for label, array in numbers.items()}
                     fields |= {label: self._footage(label, own, episode) for label, own in frames.items()}
