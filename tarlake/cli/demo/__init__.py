@@ -11,7 +11,7 @@ import typer
 from tarlake.cli.output import say
 from tarlake.errors import MissingExtraError
 
-MODALITIES = ["documents", "text", "trimodal", "chess", "robot", "well"]
+MODALITIES = ["documents", "pictures", "text", "trimodal", "chess", "robot", "well"]
 
 
 def demo(
