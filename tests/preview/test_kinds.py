@@ -7,6 +7,7 @@ import chess
 import numpy as np
 import pytest
 import xxhash
+from PIL import ExifTags, Image
 
 import tarlake
 from tarlake import transforms as T
@@ -172,3 +173,15 @@ def test_every_array_is_shown_without_an_error_or_a_warning(tmp_path, dtype):
         assert [one["form"] for one in shown.values()] == [f"{a.dtype} {list(a.shape)}" for a in own.values()]
         notes = [note for one in shown.values() for note in one["notes"]]
         assert all(re.match("The (first|slice)|From|NaN|Scaled|Magn|One dim", note) for note in notes), notes
+
+
+def test_a_picture_is_upright_and_has_its_class_written_on_it(tmp_path):
+    pixels = noise(20, 30, 3)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", exif=exif)
+    url = one_record(tmp_path, {"png": file.getvalue()}, {"label": 3, "class": "<cat>"})
+    drawn = page(url, tmp_path)
+    assert np.array_equal(drawn.pictures(), [np.rot90(pixels, -1)])
+    assert "PNG, RGB, 20 × 30." in drawn.texts
+    assert "<b>&lt;cat&gt;</b>" in drawn.markup

@@ -1,7 +1,5 @@
 """A single picture, from a file or an array. The page gets its pixels, and never the file itself."""
 
-import io
-import re
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,24 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
-from tarlake.extras import require
 from tarlake.markup import shortened, tag
 from tarlake.preview import raster
 from tarlake.preview.arrays import Array
-from tarlake.preview.figure import Figure, Subject
+from tarlake.preview.figure import Figure, Payload, Subject
 from tarlake.preview.raster import Pixels
-from tarlake.shards import codecs
+from tarlake.shards import codecs, picture_files
 
 _SIDE, _ON_PAGE, _SMALL_ON_PAGE = 384, 224, 112
 _LEAST_SIDE = 8
 _LABELS = ("class", "label")  # the first of these columns that has a value is written on a picture
 _MOST_PIXELS = 50_000_000
-# Pillow tries only the reader that the first bytes name, as some of its others run programs.
-_MAGIC = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG)|(?P<GIF>GIF8)|(?P<WEBP>RIFF....WEBP)|(?P<BMP>BM....\0{4})"
-    rb"|(?P<TIFF>II\*\0|MM\0\*)|(?P<PPM>P[1-6]\s)|(?P<JPEG2000>\0\0\0\x0cjP  )|(?P<AVIF>....ftypavif)",
-    re.DOTALL,
-)
+_SIGNATURE_BYTES = 64
 
 
 class Decoded(NamedTuple):
@@ -41,7 +33,7 @@ class Decoded(NamedTuple):
 
 def draw(subject: Subject) -> Figure | None:
     payload = subject.payload
-    if payload is not None and payload.codec is codecs.BYTES and _MAGIC.match(payload.start(12)[0]):
+    if payload is not None and _is_file(payload):
         pixels, height, width, form = decode(payload.whole(), _SIDE)
         return _labelled(
             subject, pixels, [f"{form}, {width:,} × {height:,}."], is_photo=max(pixels.shape) > _ON_PAGE
@@ -87,28 +79,35 @@ def has_channels_first(shape: Sequence[int]) -> bool:
 
 def decode(file: bytes, side: int) -> Decoded:
     """An upright picture of at most `side` pixels each way."""
-    image = require("PIL.Image", "images", "Drawing a picture")
-    upright = require("PIL.ImageOps", "images", "Drawing a picture").exif_transpose
-    magic = _MAGIC.match(file)
+    picture_files.pillow()  # a missing extra is no fault of the file's
     try:
         with warnings.catch_warnings(action="ignore"):
-            picture = image.open(io.BytesIO(file), formats=[magic.lastgroup] if magic else [])
-            form = f"{picture.format}, {picture.mode}"
-            width, height = picture.size
-            picture.draft(None, (side, side))  # a JPEG is then decoded small
-            if picture.width * picture.height > _MOST_PIXELS:
-                raise ValueError(f"it has over {_MOST_PIXELS:,} pixels")
-            stored_size = picture.size
-            picture = upright(picture)
-            if picture.size != stored_size:
-                width, height = height, width
-            if picture.mode[0] in "IF":
-                picture = picture.convert("F")
-            elif picture.mode not in ("L", "RGB", "RGBA") or picture.has_transparency_data:
-                picture = picture.convert("RGBA")
-            picture.thumbnail((side, side))
-            pixels = np.asarray(picture)
-    except Exception as error:  # each of Pillow's readers has its own
-        reason = "its header is bad" if isinstance(error, image.UnidentifiedImageError) else error
-        raise InputError(f"It starts as a picture, but cannot be drawn: {reason}.") from None
+            return _decoded(picture_files.opened(file), side)
+    except InputError as error:
+        raise InputError(f"It starts as a picture, but cannot be drawn: {error}.") from None
+
+
+def _decoded(picture: Any, side: int) -> Decoded:
+    form = f"{picture.format}, {picture.mode}"
+    width, height = picture.size
+    picture.draft(None, (side, side))  # a JPEG is then decoded small
+    if picture.width * picture.height > _MOST_PIXELS:
+        raise InputError(f"it has over {_MOST_PIXELS:,} pixels")
+    picture_files.load(picture)
+    orientation = picture_files.orientation(picture)
+    if picture_files.is_sideways(orientation):
+        width, height = height, width
+    if picture.mode[0] in "IF":
+        picture = picture.convert("F")
+    elif picture.mode not in ("L", "RGB", "RGBA") or picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+    picture.thumbnail((side, side))
+    pixels = np.asarray(picture_files.turned(picture, orientation))
     return Decoded(raster.as_pixels(pixels), height, width, form)
+
+
+def _is_file(payload: Payload) -> bool:
+    """Whether it starts as a picture's file does."""
+    if payload.codec is not codecs.BYTES:
+        return False
+    return picture_files.true_name(picture_files.ANY, payload.start(_SIGNATURE_BYTES)[0]) != picture_files.ANY
