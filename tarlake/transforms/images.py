@@ -17,7 +17,7 @@ from tarlake.sizes import parse_size
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Forms, Origin
 from tarlake.transforms.pictures import arguments, fields
-from tarlake.transforms.pictures.threads import Budget, for_each_row
+from tarlake.transforms.pictures.threads import Budget, for_each_row, threads_for
 from tarlake.transforms.transform import Transform, Values
 
 _CHANNELS = {"L": 1, "RGB": 3, "RGBA": 4, "I;16": 1}
@@ -37,7 +37,8 @@ class DecodeImage(Transform):
         scale: Whether to give float32 from 0 to 1 in place of whole numbers.
         upright: Whether to turn a picture as its EXIF tag says. Without it, pixels come as they are stored.
         optional: Whether an example with none of the pictures stays valid. Otherwise it becomes a filler.
-        threads: How many decode a batch. By default as many as torch uses, up to 8.
+        threads: How many decode a batch. By default as many as torch uses, up to 8, or one for
+            small pictures.
         max_bytes: The most memory for the pictures that are being decoded, and without `size` for a batch.
     """
 
@@ -143,7 +144,7 @@ class DecodeImage(Transform):
             with budget.decoding(math.prod(picture.size)):
                 pictures[row] = self._pixels(picture, subject)
 
-        damaged = for_each_row(decode_row, context, name, self.threads)
+        damaged = for_each_row(decode_row, context, name, self.threads or threads_for(files))
         if name + LENGTH in batch:  # as for any array, the size of its first axis
             batch[name + LENGTH] = np.array([0 if one is None else len(one) for one in pictures])
         readable = next((one for one in pictures if one is not None), None)

@@ -312,6 +312,11 @@ def test_threads_decode_together_as_far_as_the_budget_allows(monkeypatch, max_by
     assert max(counts) == together
 
 
+def test_by_default_large_pictures_take_the_threads_that_torch_does(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert [threads.threads_for([bytes(size)] * 256) for size in (900, 40_000)] == [1, 3]
+
+
 @pytest.mark.parametrize("kind", [T.RandomFlip, T.DecodeImage])
 def test_a_batch_of_whole_pictures_stays_within_the_budget(kind):
     transform = kind(field="image", max_bytes=2 * PIXELS.nbytes)

@@ -52,7 +52,9 @@ def test_any_format_is_the_one_field_and_its_member_has_its_true_suffix(tmp_path
 
 def test_names_with_dots_or_one_stem_are_records_of_their_own(tmp_path):
     files = dict.fromkeys(["a.jpg", "a.png", "cat.1.jpg", "cat.2.jpg", "é 3.jpg"], PNG)
-    write_images(folder_of(tmp_path / "in", files), tmp_path / "data", workers=1)
+    folder = folder_of(tmp_path / "in", files)
+    write_images([folder, folder / "a.jpg"], tmp_path / "data", workers=1)
+    assert len(tarlake.open(tmp_path / "data")) == 5
     keys = dict(columns(tmp_path / "data", "source", "key"))
     assert (list(keys), len(set(keys.values())), keys["é 3.jpg"]) == (list(files), 5, "é 3")
 

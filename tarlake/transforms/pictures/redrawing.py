@@ -21,14 +21,13 @@ from tarlake.transforms.layout import Form, Forms, Origin
 from tarlake.transforms.pictures import fields
 from tarlake.transforms.pictures.picture import ANY_FILE, Decoded, File, Picture, Shape
 from tarlake.transforms.pictures.results import Results
-from tarlake.transforms.pictures.threads import Budget, for_each_row
+from tarlake.transforms.pictures.threads import Budget, for_each_row, threads_for
 from tarlake.transforms.transform import Transform, Values
 
 # Given a row and its picture, it fills that row's result, which has all four axes of frames.
 Draw: TypeAlias = Callable[[int, Picture, NDArray[Any]], None]
 
 _FILES = (bytes, bytearray, memoryview)
-_THREADED_BYTES = 8 << 20  # of arrays. Threads take longer to start than fewer take to draw
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +38,8 @@ class PictureTransform(Transform):
         field: Its name. Where a batch has no `image`, that stands for whichever of `jpg`, `png` and so on
             each example has.
         optional: Whether an example with no file stays valid, as zeros. Otherwise it becomes a filler.
-        threads: How many decode a batch. By default as many as torch uses, up to 8.
+        threads: How many decode a batch. By default as many as torch uses, up to 8, or one for
+            small pictures.
         max_bytes: The most memory for the pictures that are being decoded, and for a batch of results whose
             sizes follow those of their files.
     """
@@ -124,8 +124,7 @@ class PictureTransform(Transform):
                 picture = Decoded(value, self._checked(value.dtype, value.shape))
                 draw(row, picture, results.place(row, picture.shape))
 
-        is_quick = isinstance(column, np.ndarray) and column.nbytes < _THREADED_BYTES
-        damaged = for_each_row(draw_row, context, self.field, 1 if is_quick else self.threads)
+        damaged = for_each_row(draw_row, context, self.field, self.threads or threads_for(given))
         batch[self.field] = results.finished(damaged)
         if lengths is not None:
             batch[self.field + LENGTH] = results.lengths(lengths)

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,9 @@ from tarlake.transforms.context import Context
 from tarlake.workers import each, is_abandoned
 
 _MOST_BY_DEFAULT = 8
+_LEAST_PICTURE_BYTES = 64 << 10
+_LEAST_BATCH_BYTES = 2 << 20
+_USUAL_RATIO = 12  # of decoded bytes to those of a file
 _REMEDY = "Leave that record out with `where`, or pass on_error='skip'."
 _BYTES_A_PIXEL = 16  # at its peak, in the copies that Pillow makes
 
@@ -81,6 +84,16 @@ def for_each_row(work: Callable[[int], None], context: Context, field: str, thre
                 row, f"Cannot decode the field {field!r} of {context.name(row)}: {fault}. {_REMEDY}"
             )
     return sorted(faults)
+
+
+def threads_for(pictures: Sequence[Any]) -> int:
+    """The default for a batch. Small pictures get one, as most of their time is spent in Python."""
+    size = 0
+    for picture in pictures:
+        size += len(picture) * _USUAL_RATIO if isinstance(picture, bytes) else getattr(picture, "nbytes", 0)
+    if size < max(_LEAST_BATCH_BYTES, _LEAST_PICTURE_BYTES * len(pictures)):
+        return 1
+    return _default_threads()
 
 
 def _default_threads() -> int:

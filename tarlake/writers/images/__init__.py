@@ -70,7 +70,8 @@ def write_images(
     picture_files.pillow()
     job = Conversion(url, **settings)
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    files = job.find(given, _SUFFIXES)
+    found = job.find(given, _SUFFIXES)
+    files = list({file.store.url: file for file in found}.values())  # sources may overlap
     paths = relative_paths(files + job.passed_over, given)
     keys = _keys(paths)
     paths = paths[: len(files)]
@@ -84,7 +85,7 @@ def write_images(
     classes.check_append(job, label_from_folder)
     assets: dict[str, bytes] = {}
     if label_from_folder:
-        columns, assets = classes.from_folders(job, paths)
+        columns, assets = classes.from_folders(job, files, paths)
         for picture, own in zip(pictures, columns):
             picture.metadata.update(own)
     options = {

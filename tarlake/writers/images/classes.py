@@ -8,6 +8,7 @@ from tarlake.errors import InputError
 from tarlake.manifests import versions
 from tarlake.manifests.schema import MetaValue
 from tarlake.writers.conversion import Conversion
+from tarlake.writers.inputs.sources import Source
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
@@ -26,12 +27,14 @@ def check_append(job: Conversion, is_labelled: bool) -> None:
     )
 
 
-def from_folders(job: Conversion, paths: list[str]) -> tuple[list[dict[str, MetaValue]], dict[str, bytes]]:
-    """The metadata of each path, and the asset that lists the new classes."""
+def from_folders(
+    job: Conversion, files: list[Source], paths: list[str]
+) -> tuple[list[dict[str, MetaValue]], dict[str, bytes]]:
+    """The metadata of each file, from its relative path, and the asset that lists the new classes."""
     folders = [path.split("/")[:-1] for path in paths]
     has_splits = all(own[0].lower() in _SPLITS for own in folders if own) and max(map(len, folders)) > 1
     depth = 1 if has_splits else 0
-    for source, own in zip(job.sources, folders):
+    for source, own in zip(files, folders):
         if len(own) <= depth:
             raise InputError(
                 f"{source} is in no folder of a class. With --label-from-folder, name the folder that holds "
