@@ -128,7 +128,8 @@ class NextToken(_OfTokens):
         given = dict.fromkeys(["input_ids", "targets"], Form(_INT64, shape))
         is_packed = _SEGMENTS in forms and _POSITIONS in forms
         if is_packed:
-            given |= {name: Form(forms[name].dtype, shape) for name in (_SEGMENTS, _POSITIONS)}
+            given[_SEGMENTS] = Form(forms[_SEGMENTS].dtype, shape)
+            given[_POSITIONS] = Form(_INT64, shape)
         if _MASK in forms or forms[self.field].padded or self.field + IS_PAD in forms or is_packed:
             dtype = forms.get(_MASK, Form()).dtype
             if dtype is None or dtype.kind != "f":
@@ -146,7 +147,7 @@ class NextToken(_OfTokens):
         }
         if pieces is not None:
             given[_SEGMENTS] = pieces.segments[:, :-1].copy()
-            given[_POSITIONS] = pieces.positions[:, :-1].copy()
+            given[_POSITIONS] = pieces.positions[:, :-1].astype(np.int64)
         predicted = self._predicted(batch, context, tokens.shape, pieces)
         if predicted is not None:
             given[_MASK] = predicted
@@ -177,7 +178,7 @@ class CausalLM(_OfTokens):
             given[_POSITIONS] = np.tile(np.arange(tokens.shape[1]), (len(tokens), 1))
         else:
             given[_SEGMENTS] = pieces.segments
-            given[_POSITIONS] = pieces.positions
+            given[_POSITIONS] = pieces.positions.astype(np.int64, copy=False)
         predicted = self._predicted(batch, context, tokens.shape, pieces)
         if predicted is not None:
             is_predicted = predicted.astype(bool, copy=False)
