@@ -13,8 +13,8 @@ from benchmarks.measure import interleaved, shared_data, table
 from tarlake.text import published
 from tarlake.writers.documents import write_documents
 
-_COPIES = 24
-_ROUNDS = 3
+_COPIES = 12
+_ROUNDS = 5
 
 
 def run(folder: Path, copies: int = _COPIES) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tarlake.errors import InputError, listing
+from tarlake.runs import Ints
 
 ASSET = "tokenizer.json"
 LIMIT_ASSET = "vocab_size.txt"  # where the first release kept a limit, beside a tokenizer without one
@@ -80,6 +81,14 @@ class Tokenizer(ABC):
     def encode_many(self, texts: Sequence[str]) -> list[Ids]:
         """The ids of each text as an array. Several threads may call it at once."""
 
+    def encode_ended(self, texts: Sequence[str]) -> tuple[Ids, Ints]:
+        """The ids of all the texts, each followed by the end-of-text id, and where each text's ids stop."""
+        assert self.end_of_text is not None
+        ids = self.encode_many(texts)
+        stops = np.cumsum(np.fromiter(map(len, ids), np.int64, len(ids)))
+        ended = np.insert(np.concatenate([np.empty(0, np.uint32), *ids]), stops, self.end_of_text)
+        return ended, stops + np.arange(1, len(ids) + 1)
+
     @abstractmethod
     def dump(self) -> bytes:
         """The asset that `load` reads. It holds no name or path, so equal tokenizers give equal bytes."""
@@ -138,6 +147,14 @@ class BytePairTokenizer(Tokenizer):
     def encode_many(self, texts: Sequence[str]) -> list[Ids]:
         encode = self._encoding.encode_to_numpy
         return [encode(text, allowed_special="all", disallowed_special=()) for text in texts]
+
+    def encode_ended(self, texts: Sequence[str]) -> tuple[Ids, Ints]:
+        """In one call, which saves a fifth on short texts: nothing merges across the special token."""
+        (ids,) = self.encode_many([END_OF_TEXT.join([*texts, ""])])
+        stops = np.flatnonzero(ids == self.end_of_text) + 1
+        if len(stops) > len(texts):  # some have that token inside
+            stops = stops[np.cumsum([text.count(END_OF_TEXT) + 1 for text in texts]) - 1]
+        return ids, stops
 
     def dump(self) -> bytes:
         by_id = {rank: token for token, rank in self._ranks.items()}

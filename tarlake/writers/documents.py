@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.errors import InputError
-from tarlake.runs import boundaries
 from tarlake.shards.checksums import file_hash
 from tarlake.text import pieces, published, tokenizers
-from tarlake.text.tokenizers import CharTokenizer, Ids, Tokenizer
+from tarlake.text.tokenizers import CharTokenizer, Tokenizer
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.inputs.decoding import BadRow
 from tarlake.writers.inputs.forms import Form
@@ -102,40 +101,35 @@ class _Encoder:
 
     def __call__(self, span: Span, rows: Rows) -> Records:
         texts = texts_of(rows, self.column)
-        present = [(line, text) for line, text in zip(rows.lines, texts) if text is not None]
+        kept = [text is not None for text in texts]
+        lines = list(compress(rows.lines, kept))
+        present = [text for text in texts if text is not None]
         try:
-            ids = self._ids(present)
+            tokens = self._tokens(lines, present)
         except InputError:
-            for line, text in present:
+            for line, text in zip(lines, present):
                 self._check(line, text)
             raise
-        fields: dict[str, Any] = {"tokens.npy": self._ended(ids)}
+        fields = {"tokens.npy": tokens}
         if self.has_mask:
-            fields["loss_mask.npy"] = [np.ones(len(own), bool) for own in fields["tokens.npy"]]
-        if len(present) == len(texts):
-            return Records(fields)
-        return Records(fields, [text is not None for text in texts], {"null_row": len(texts) - len(present)})
+            fields["loss_mask.npy"] = [np.ones(len(own), bool) for own in tokens]
+        return Records(fields, kept, {"null_row": len(texts) - len(present)})
 
-    def _ids(self, texts: list[tuple[int, str]]) -> list[Ids]:
-        short = iter(self.tokenizer.encode_many([text for _, text in texts if len(text) <= pieces.PIECE]))
-        return [next(short) if len(text) <= pieces.PIECE else self._long(line, text) for line, text in texts]
-
-    def _long(self, line: int, text: str) -> Ids:
-        cut = row_pieces(self.tokenizer, line, text)[:-1]
-        return np.concatenate([pieces.encode(self.tokenizer, [piece]) for piece in cut])
-
-    def _ended(self, ids: list[Ids]) -> list[NDArray[Any]]:
-        """Each with the end-of-text id, in the smallest dtype. One copy of all is far faster than many."""
-        if not ids:
-            return []
-        starts = boundaries(np.fromiter(map(len, ids), np.int64, len(ids)))
-        ended = np.insert(np.concatenate(ids), starts[1:], self.tokenizer.end_of_text or 0)
-        narrow = ended.astype(self.tokenizer.dtype)
-        return [narrow[start:stop] for start, stop in pairwise((starts + np.arange(len(starts))).tolist())]
+    def _tokens(self, lines: list[int], texts: list[str]) -> list[NDArray[Any]]:
+        short = [text if len(text) <= pieces.PIECE else "" for text in texts]
+        ids, stops = self.tokenizer.encode_ended(short)
+        narrow = ids.astype(self.tokenizer.dtype)
+        tokens = [narrow[start:stop] for start, stop in pairwise([0, *stops.tolist()])]
+        for row, text in enumerate(texts):
+            if len(text) > pieces.PIECE:
+                cut = row_pieces(self.tokenizer, lines[row], text)
+                parts = [pieces.encode(self.tokenizer, [piece]) for piece in cut]
+                tokens[row] = np.concatenate(parts).astype(narrow.dtype)
+        return tokens
 
     def _check(self, line: int, text: str) -> None:
         try:
-            self._ids([(line, text)])
+            self._tokens([line], [text])
         except InputError as error:
             remedy = "Use another tokenizer."
             if isinstance(self.tokenizer, CharTokenizer):

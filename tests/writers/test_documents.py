@@ -86,6 +86,14 @@ def test_every_form_gives_the_same_ids_keys_and_metadata(tmp_path, name):
     assert (data.schema["tokens"].dtype, data.schema["tokens"].timed) == ("uint16", True)
 
 
+def test_the_edges_of_a_document_do_not_change_its_neighbours_ids(tmp_path):
+    edges = ["a  ", " \n", "", "<|endoftext|>", "b<|endoftext|>c <|endof", "text|>'s", "\n\nd"]
+    write_documents(save(tmp_path / "a.jsonl", [{"text": text} for text in edges]), tmp_path / "data")
+    data = tarlake.open(tmp_path / "data")
+    found = [data[at]["tokens"].tolist() for at in range(len(data))]
+    assert found == [[*whole(GPT2, text), 50256] for text in edges]
+
+
 def test_the_command_reads_from_s3_and_tells_what_it_left_out(bucket, caplog):
 
     with fsspec.open(f"{bucket}/in/a.jsonl", "w") as file:
@@ -147,7 +155,7 @@ def test_a_write_that_was_cut_off_keeps_its_finished_parts(tmp_path, monkeypatch
     assert texts(tmp_path / "data") == {str(row["id"]): row["text"] + "\n" for row in rows}
 
 
-def test_a_columns_type_is_that_of_all_its_values_and_not_of_its_first(tmp_path):
+def test_a_columns_type_is_that_of_all_its_values_and_not_of_its_first(tmp_path, caplog):
     rows = [{"text": "a" * 100, "code": 7, "score": 1, "huge": 1} for _ in range(1000)]
     rows.append({"text": "a", "code": "N1", "score": 0.5, "huge": 2**70})
     for name in ("a.jsonl", "a.csv"):
@@ -157,6 +165,7 @@ def test_a_columns_type_is_that_of_all_its_values_and_not_of_its_first(tmp_path)
         first, *_, last = metadata(url, "code", "score", "huge")
         assert first == {"code": "7", "score": 1.0, "huge": "1"}
         assert last == {"code": "N1", "score": 0.5, "huge": str(2**70)}
+    assert caplog.text.count("'code' has values of several types") == 2
 
 
 def test_nested_values_times_and_reserved_names_become_metadata(tmp_path):
@@ -170,12 +179,15 @@ def test_nested_values_times_and_reserved_names_become_metadata(tmp_path):
 
 
 def test_a_decimal_comma_is_read_and_one_that_may_part_thousands_is_refused(tmp_path):
-    (tmp_path / "a.csv").write_text("text;q\na;1,234\nb;NA\nc;2\n")
+    (tmp_path / "a.csv").write_text("text;q\na;1,234\nb;NA\nc;\u22122\n", "utf-8")
     write_documents(tmp_path / "a.csv", tmp_path / "data", tokenizer="char", meta="q")
-    assert metadata(tmp_path / "data", "q") == [{"q": 1.234}, {"q": None}, {"q": 2.0}]
+    assert metadata(tmp_path / "data", "q") == [{"q": 1.234}, {"q": None}, {"q": -2.0}]
     (tmp_path / "b.csv").write_text('text,q\na,"1,234"\nc,2\n')
     with pytest.raises(InputError, match="'q' has numbers such as 1,234"):
         write_documents(tmp_path / "b.csv", tmp_path / "other", tokenizer="char", meta="q")
+    (tmp_path / "c.csv").write_text("text;q\na;1.234\nc;2\n")
+    with pytest.raises(InputError, match=r"'q' has numbers such as 1\.234"):
+        write_documents(tmp_path / "c.csv", tmp_path / "other", tokenizer="char", meta="q")
 
 
 def test_an_id_that_cannot_name_a_member_can_still_be_found(tmp_path):

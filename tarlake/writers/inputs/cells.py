@@ -21,29 +21,21 @@ THOUSANDS = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})*"
 
 _ABSENT = frozenset([*NO_VALUE, "nan"])
 _CELL = re.compile(
-    rf"(?P<bool>true|false)|(?P<int>{WHOLE})|(?P<float>{FLOAT})"
-    r"|(?P<either>[+-]?[1-9][0-9]{0,2},[0-9]{3})"  # its comma may be a decimal one, or part thousands
-    rf"|(?P<comma>{FLOAT.replace('.', ',')})"
+    rf"(?P<bool>true|false)|(?P<int>{WHOLE})"
+    r"|[+-]?[1-9][0-9]{0,2}(?P<sign>[.,])[0-9]{3}"  # it may be a decimal one, or part thousands
+    rf"|(?P<float>{FLOAT})|(?P<comma>{FLOAT.replace('.', ',')})"
 )
+_PLAIN = str.maketrans("\u2212\uff0d\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A))), "--.0123456789")
 _INT64_CHARACTERS = 20
 _EXACT_IN_FLOAT = 2**53
 
 
 def sorts_of_cells(cells: list[str], delimiter: str) -> set[str]:
     """Of a spreadsheet's cells, which are text whatever they stand for."""
-    sorts = set()
-    for cell in set(cells):
-        word = cell.strip().lower()
-        if word in _ABSENT:
-            sorts.add("absent" if word else "null")
-            continue
-        match = _CELL.fullmatch(word)
-        if match is None or (match["int"] and len(word) > _INT64_CHARACTERS):
-            return {"text"}
-        sorts.add(_sort_of_integer(int(word)) if match["int"] else str(match.lastgroup))
-    if delimiter == ";" and "either" in sorts:
-        sorts = sorts - {"either"} | {"comma"}
-    return sorts
+    sorts = set(map(_sort_of_cell, set(cells)))
+    # Spreadsheets part cells by semicolons where the comma is the decimal sign.
+    certain = {"comma or thousands": "comma"} if delimiter == ";" else {"point or thousands": "float"}
+    return {certain.get(sort, sort) for sort in sorts}
 
 
 def sorts_of_values(values: list[Any]) -> set[str]:
@@ -71,20 +63,26 @@ def type_of(column: str, sorts: set[str]) -> Type:
         return "bool"
     if present <= {"int", "large"}:
         return "int64"
-    if present <= {"int", "float"} or ("comma" in present and present <= {"int", "comma", "either"}):
-        return "float64"
-    if present <= {"int", "either"}:
-        raise InputError(
-            f"The column {column!r} has numbers such as 1,234, whose comma may be a decimal one or part "
-            "thousands. Save them with a decimal point, and without separators."
-        )
+    for decimal, doubtful, example in [("float", "point", "1.234"), ("comma", "comma", "1,234")]:
+        if present <= {"int", decimal, f"{doubtful} or thousands"} and decimal in present:
+            return "float64"
+        if present <= {"int", f"{doubtful} or thousands"}:
+            raise InputError(
+                f"The column {column!r} has numbers such as {example}, whose {doubtful} may be a decimal one "
+                "or part thousands. Save them with just a decimal point, and with commas between the cells."
+            )
     return "text"
+
+
+def is_mixed(sorts: set[str]) -> bool:
+    """Whether a column of text has values that would be numbers or booleans by themselves."""
+    return bool(sorts - {"null", "absent", "text"})
 
 
 def typed_cells(cells: list[str], kind: Type) -> list[Any]:
     if kind == "text":
         return [cell or None for cell in cells]
-    values = {cell: _cell_as(cell.strip().lower(), kind) for cell in set(cells)}
+    values = {cell: _cell_as(_word(cell), kind) for cell in set(cells)}
     return [values[cell] for cell in cells]
 
 
@@ -111,6 +109,26 @@ def _spelled(value: Any) -> str:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     return str(value)
+
+
+def _word(cell: str) -> str:
+    """With a typeset minus and full-width digits as plain ones."""
+    word = cell.strip().lower()
+    return word if word.isascii() else word.translate(_PLAIN)
+
+
+def _sort_of_cell(cell: str) -> str:
+    word = _word(cell)
+    if word in _ABSENT:
+        return "absent" if word else "null"
+    match = _CELL.fullmatch(word)
+    if match is None or (match["int"] and len(word) > _INT64_CHARACTERS):
+        return "text"
+    if match["int"]:
+        return _sort_of_integer(int(word))
+    if match["sign"]:
+        return "point or thousands" if match["sign"] == "." else "comma or thousands"
+    return str(match.lastgroup)
 
 
 def _sort_of_integer(number: int) -> str:

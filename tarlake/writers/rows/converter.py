@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import compress
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,13 +26,13 @@ class Records(NamedTuple):
     """The fields of some rows, as columns. A None is a field that the record lacks.
 
     Attributes:
-        kept: Whether each row has a record, and so an entry in the columns. None if all have.
+        kept: Whether each row has a record, and so an entry in the columns.
         skipped: How many are not kept, for each reason.
         counts: What to tell the user of, by how many rows it is true of.
     """
 
     fields: dict[str, Any]
-    kept: list[bool] | None = None
+    kept: list[bool]
     skipped: Mapping[str, int] = {}
     counts: Mapping[str, int] = {}
 
@@ -101,11 +102,11 @@ class Converter:
         keys = self.labels.keys(rows, number)
         metadata = self.labels.metadata(rows)
         lines = rows.lines
-        if records.kept is not None:
+        if not all(records.kept):
             keys = list(compress(keys, records.kept))
             lines = list(compress(lines, records.kept))
             metadata = {name: list(compress(values, records.kept)) for name, values in metadata.items()}
-        if not any(value is None for column in records.fields.values() for value in column):
+        if not any(map(has_gaps, records.fields.values())):
             with suppress(InputError):  # then it wrote nothing, and the loop below finds the row
                 output.write_batch(keys, records.fields, metadata)
                 return
@@ -117,6 +118,11 @@ class Converter:
                 output.write(key, fields, {name: column[row] for name, column in metadata.items()})
             except InputError as error:
                 raise BadRow(lines[row], f"cannot be stored. {error}") from None
+
+
+def has_gaps(column: Any) -> bool:
+    """Whether some record lacks this field."""
+    return isinstance(column, list) and NoneType in map(type, column)
 
 
 def _size(value: Any) -> int:

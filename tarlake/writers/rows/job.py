@@ -82,7 +82,10 @@ class RowJob:
         base = self._job.base
         earlier = base.schema.metadata.get(name) if base else None
         if earlier is None or earlier.type == "null":
-            return cells.type_of(path, sorts)
+            kind = cells.type_of(path, sorts)
+            if kind == "text" and cells.is_mixed(sorts):
+                log.warning("The column %r has values of several types, so all are stored as text.", path)
+            return kind
         if earlier.type == "text":
             return "text"
         kind = cells.type_of(path, sorts - {"absent"})

@@ -16,7 +16,7 @@ from tarlake.writers.inputs.decoding import BadRow
 from tarlake.writers.inputs.sources import Location, Locations
 from tarlake.writers.rows import labels
 from tarlake.writers.rows.batches import Rows
-from tarlake.writers.rows.converter import Records
+from tarlake.writers.rows.converter import Records, has_gaps
 from tarlake.writers.rows.job import RowJob, table_files
 from tarlake.writers.rows.reader import Reader, Span
 from tarlake.writers.table import facts
@@ -112,13 +112,12 @@ class _Encoder:
                         kept[row] = False
                         skipped["undecodable"] += 1
         stand_in = next((one for one in self.fields if one.empty is not None), None)
-        for row, values in enumerate(zip(*columns.values())):
-            if all(value is None for value in values):
-                if stand_in is None:
-                    kept[row] = False
-                    skipped["null_row"] += 1
-                else:
-                    columns[stand_in.label][row] = stand_in.empty
+        for row in _without_fields(columns):
+            if stand_in is None:
+                kept[row] = False
+                skipped["null_row"] += 1
+            else:
+                columns[stand_in.label][row] = stand_in.empty
         if skipped:
             columns = {label: list(compress(values, kept)) for label, values in columns.items()}
         return Records(columns, kept, skipped)
@@ -135,6 +134,12 @@ class _Encoder:
                 "it, or pass --skip-undecodable, which leaves such rows out and counts them.",
             ) from None
         return True
+
+
+def _without_fields(columns: dict[str, Any]) -> list[int]:
+    if not all(map(has_gaps, columns.values())):
+        return []
+    return [row for row, values in enumerate(zip(*columns.values())) if all(one is None for one in values)]
 
 
 def _listed(names: Any) -> list[str]:

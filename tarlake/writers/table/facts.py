@@ -1,5 +1,6 @@
 """What the survey notes of each column, as words that can be gathered from all its rows."""
 
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from tarlake.shards import picture_files
 from tarlake.shards.checksums import file_hash
 from tarlake.writers.inputs import cells
-from tarlake.writers.rows import labels
 from tarlake.writers.rows.batches import Rows
 from tarlake.writers.rows.reader import Span
 from tarlake.writers.table import lists
@@ -31,6 +31,8 @@ PAIR = "bytes and path"
 WORDS = "cell of text"  # a cell that is text, and spells no list or object
 SCALAR = "scalar"  # of JSON or Parquet
 
+_COMPOUND = {np.ndarray, list, dict}
+
 
 def of_rows(files: Files, span: Span, rows: Rows) -> dict[str, set[str]]:
     return {column: _of_column(files, span, rows, column) for column in rows.names()}
@@ -43,24 +45,24 @@ def values_of(facts: set[str], start: str) -> set[str]:
 def _of_column(files: Files, span: Span, rows: Rows, column: str) -> set[str]:
     if column in files.named:
         return _of_files(files, span, rows, column)
-    values = [value for value in lists.with_arrays(rows, column) if value is not None]
-    if values and all(map(is_file, values)):
+    values = lists.with_arrays(rows, column)
+    kinds = set(map(type, values)) - {NoneType}
+    if kinds and kinds <= {bytes, dict} and all(is_file(value) for value in values if value is not None):
         return _of_files(files, span, rows, column)
-    scalars = [value for value in values if not isinstance(value, np.ndarray | list | dict)]
     facts = set()
-    if len(scalars) < len(values):
-        facts = {_of_compound(value) for value in values if isinstance(value, np.ndarray | list | dict)}
+    if kinds & _COMPOUND:
+        facts = {_of_compound(value) for value in values if type(value) in _COMPOUND}
+        values = [value for value in values if type(value) not in _COMPOUND]
+    if kinds - _COMPOUND:
+        facts.add(SCALAR if rows.delimiter is None else WORDS)
     if rows.delimiter is None:
-        facts |= {SORT + sort for sort in cells.sorts_of_values(scalars)}
-        texts = scalars
+        sorts = cells.sorts_of_values(values)
     else:
-        facts |= {SORT + sort for sort in labels.sorts(rows, column)}
-        texts = rows.column(column)
-    if scalars:
-        facts.add(WORDS if rows.delimiter else SCALAR)
-    if any(type(text) is str and len(text) > LONGEST_METADATA for text in texts):
+        values = rows.column(column)
+        sorts = cells.sorts_of_cells(values, rows.delimiter)
+    if "text" in sorts and any(type(text) is str and len(text) > LONGEST_METADATA for text in values):
         facts.add(LONG)
-    return facts
+    return facts | {SORT + sort for sort in sorts}
 
 
 def _of_compound(value: Any) -> str:

@@ -36,8 +36,8 @@ class Stored:
             return np.zeros((0, *self.inner), self.dtype)
         return {"text": "", "json": b"null", "msgpack": msgspec.msgpack.encode(None)}.get(self.kind)
 
-    def values(self, span: Span, rows: Rows, files: Files) -> list[Any]:
-        """What the writer takes for each row, or None where the record lacks the field."""
+    def values(self, span: Span, rows: Rows, files: Files) -> Any:
+        """A list or an array of what the writer takes for each row, or None where the record lacks it."""
         match self.kind:
             case "file":
                 return self._files(span, rows, files)
@@ -50,10 +50,11 @@ class Stored:
             case "text" | "null":
                 return labels.typed(rows, self.column, "text")
             case "float64":
-                floats = labels.typed(rows, self.column, "float64")
-                return [np.array(one, np.float64) for one in floats]  # None becomes NaN
+                return np.array(labels.typed(rows, self.column, "float64"), np.float64)  # None becomes NaN
             case kind:
                 numbers = labels.typed(rows, self.column, kind)
+                if None not in numbers:
+                    return np.array(numbers, kind)
                 return [None if one is None else np.array(one, kind) for one in numbers]
 
     def _array(self, array: Any) -> Any:
