@@ -12,6 +12,7 @@ from tarlake.errors import InputError, listing
 from tarlake.lake import table_files
 from tarlake.manifests.schema import Column, ColumnType
 from tarlake.storage.store import Store
+from tarlake.writers.inputs.cells import FLOAT, NO_VALUE, THOUSANDS, WHOLE
 from tarlake.writers.packing.metadata import plain_metadata
 
 TYPES: dict[ColumnType, Any] = {
@@ -22,10 +23,6 @@ TYPES: dict[ColumnType, Any] = {
     "text": pl.String,
 }
 
-_NO_VALUE = ["", "na", "n/a", "#n/a", "null", "none", "<na>"]  # among numbers
-_WHOLE = r"[+-]?(0|[1-9][0-9]*)"  # with leading zeros it is a name
-_FLOAT = rf"({_WHOLE}(\.[0-9]*)?|[+-]?\.[0-9]+)(e[+-]?[0-9]+)?|[+-]?(nan|inf|infinity)"
-_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})*"
 _PATTERN = re.compile(r"\*|\^.*\$")
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -94,7 +91,7 @@ def _typed(cells: pl.Series, column: Column | None, delimiter: str) -> pl.Series
     if column is not None and column.type == "text":
         return text
     words = cells.str.strip_chars().str.to_lowercase()
-    words = words.set(words.is_in(_NO_VALUE), None)
+    words = words.set(words.is_in(NO_VALUE), None)
     if words.null_count() == len(words):
         return text
 
@@ -103,14 +100,14 @@ def _typed(cells: pl.Series, column: Column | None, delimiter: str) -> pl.Series
 
     if all_are("true|false"):
         return words == "true"
-    if all_are(_WHOLE):
+    if all_are(WHOLE):
         numbers = words.cast(pl.Int64, strict=False)
         return numbers if numbers.null_count() == words.null_count() else text
-    if all_are(_FLOAT):
+    if all_are(FLOAT):
         return words.cast(pl.Float64)
-    if not all_are(_FLOAT.replace(r"\.", ",")):
+    if not all_are(FLOAT.replace(r"\.", ",")):
         return text
-    if delimiter != ";" and all_are(_THOUSANDS):
+    if delimiter != ";" and all_are(THOUSANDS):
         example = words.filter(words.str.contains(","))[0]
         raise InputError(
             f"The column {cells.name!r} has {example!r}, whose comma may be a decimal one or part thousands. "
