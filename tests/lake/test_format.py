@@ -48,7 +48,8 @@ def test_a_state_resumes_on_every_version_that_has_its_records(folder, version):
 
 def test_the_page_names_every_feature_and_entry(folder):
     manifest = format_reader.read_manifest(folder)
-    assert set(manifest["requires"]) == FEATURES
+    compressed = format_reader.read_manifest(ROOT / "tests/data/compressed")
+    assert {*manifest["requires"], *compressed["requires"]} == FEATURES
     entries = [
         manifest,
         *manifest["shards"],
