@@ -22,7 +22,7 @@ from tests.support import kept, sources
 SURFACE = Path(__file__).parent / "data" / "surface.txt"
 
 # What tarlake's own pipelines and converters call, and the manual leaves out.
-_INTERNAL = {"encode_batch", "encode_many", "dump"}
+_INTERNAL = {"encode_batch", "encode_ended", "encode_many", "dump"}
 _OF_ALL_TRANSFORMS = {name for name in vars(transforms.Transform) if name not in ("__call__", "batch")}
 _SPECIAL = {"__call__", "__contains__", "__enter__", "__getitem__", "__iter__", "__len__"}
 

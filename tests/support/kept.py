@@ -22,6 +22,8 @@ FOLDER = Path(__file__).parents[1] / "data" / "modalities"
 
 STREAMS = {
     "text": lambda data: data.windows(5, stride=20).stream(2, seed=1).map(T.NextToken()),
+    "documents": lambda data: data.where("year > 1990").pack(20).stream(1, seed=5).map(T.CausalLM()),
+    "table": lambda data: data.select("x", "label").stream(2, seed=6),
     "array": lambda data: tarlake.mix([data.stream(2), data[:1].stream(2)], [2, 1], examples=7, seed=2),
     "images": lambda data: data.stream(1, seed=4).map(T.RandomResizedCrop(2)).map(T.RandomFlip()),
     "video": lambda data: data.windows(2, stride=2).stream(2).map(T.PatchMask(2, strategy="tube")),

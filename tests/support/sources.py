@@ -1,5 +1,6 @@
 """A generated source for every converter. Each function fills a folder, and gives the command's arguments."""
 
+import json
 import random
 
 import chess
@@ -13,6 +14,20 @@ def _text(folder, scale):
     words = (choose(["heron", "lake", "café", "dawn.\n"]) for _ in range(40 * scale**3))
     (folder / "a.txt").write_text(" ".join(words))
     return [folder / "a.txt", "--tokenizer", "char"]
+
+
+def _documents(folder, scale):
+    rows = [
+        {"id": at, "text": "heron " * (scale + at % 3), "year": 1990 + at % 9} for at in range(6 * scale**2)
+    ]
+    (folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return [folder / "a.jsonl", "--tokenizer", "char", "--key", "id", "--meta", "year"]
+
+
+def _table(folder, scale):
+    rows = [{"label": at % 3, "x": [at / 2] * (1 + at % 2) * scale} for at in range(6 * scale**2)]
+    (folder / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return [folder / "a.jsonl"]
 
 
 def _array(folder, scale):
@@ -70,7 +85,7 @@ def _files(folder, scale):
     return [folder]
 
 
-_MAKERS = (_text, _array, _images, _video, _audio, _chess, _robot, _well, _files)
+_MAKERS = (_text, _documents, _table, _array, _images, _video, _audio, _chess, _robot, _well, _files)
 CONVERTERS = {make.__name__.removeprefix("_"): make for make in _MAKERS}
 
 
