@@ -1,11 +1,12 @@
 """What a transform may know of a batch's rows, and tell of them."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tarlake.errors import InputError, TarlakeError, UndecodableError
 from tarlake.hashing import Words
@@ -13,6 +14,9 @@ from tarlake.manifests.schema import LENGTH
 from tarlake.tensors import copy_to_array
 
 Flags: TypeAlias = NDArray[np.bool_]
+Memory: TypeAlias = Callable[
+    [int, bool], NDArray[np.uint8]
+]  # from a count of bytes, and whether to zero them
 
 
 class Skip(NamedTuple):
@@ -38,6 +42,7 @@ class Context:
         draw: Callable[[], Words],
         lacking: dict[str, Flags],
         max_skipped: Any = -1,
+        memory: Memory | None = None,
     ) -> None:
         self.size = size
         self.valid: Flags = batch["__valid__"] if "__valid__" in batch else np.ones(size, bool)
@@ -47,11 +52,18 @@ class Context:
         self._batch = batch
         self._draw = draw
         self._max_skipped = max_skipped
+        self._memory = memory
 
     @cached_property
     def seeds(self) -> Words:
         """A uint64 for each row. It depends on the seed, the epoch, the example and the transform alone."""
         return self._draw()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """As `numpy.empty`, but in memory that the loop's earlier batches have let go of, which is faster."""
+        if self._memory is None or np.dtype(dtype).hasobject:
+            return np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, self._memory(math.prod(shape) * np.dtype(dtype).itemsize, False))
 
     def count(self, name: str, amount: ArrayLike = 1) -> None:
         """Add to `stream.metrics()[name]`. With an amount for each row, fillers are left out."""

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from tarlake.hashing import Words
-from tarlake.transforms.context import Flags, Skip
+from tarlake.transforms.context import Flags, Memory, Skip
 from tarlake.transforms.transform import Transform
 
 
@@ -22,6 +22,7 @@ class Batch(msgspec.Struct, gc=False):
     counted: list[tuple[Transform, dict[str, int]]] = []  # it reaches `metrics()` once the loop has the batch
     lacking: dict[str, Flags] = {}  # for each field, the rows that a mix made up
     padded: frozenset[str] = frozenset()  # the fields that a plain function gave in varying lengths
+    memory: Memory | None = None  # the loop's, for what transforms give
 
     def mark(self, valid: Flags) -> None:
         """The rows that are not `valid` are fillers from now on."""

@@ -59,6 +59,7 @@ class Merger:
             check_whole(batch)
             merged.seeds[places] = batch.seeds
             merged.max_skipped[places] = batch.max_skipped
+            merged.memory = batch.memory
             merged.skips += batch.skips
             merged.counted += batch.counted
             self._add_masks(batch)

@@ -42,7 +42,7 @@ class Vectorised:
     def __call__(self, batch: Batch) -> None:
         values = batch.values if self.layout.certain else as_arrays(self.transform, batch.values)
         draw = partial(hash_words, batch.seeds, self.salt)
-        context = Context(values, len(batch.seeds), draw, batch.lacking, batch.max_skipped)
+        context = Context(values, len(batch.seeds), draw, batch.lacking, batch.max_skipped, batch.memory)
         batch.values = run(self.transform, values, context)
         batch.skips += context.skips
         if context.counts:

@@ -109,7 +109,7 @@ class PictureTransform(Transform):
         lengths = copy_to_array(batch.get(self.field + LENGTH))
         given, common = self._examples(column, lengths)
         budget = Budget(parse_size("max_bytes", self.max_bytes), self._name)
-        results = Results(context.size, self.dtype, self.result_sizes, common)
+        results = Results(context, self.dtype, self.result_sizes, common)
 
         def draw_row(row: int) -> None:
             value = given[row]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tarlake.transforms.context import Context
 from tarlake.transforms.pictures.picture import ANY_FILE, Shape
 
 
@@ -18,15 +19,16 @@ class Results:
 
     def __init__(
         self,
-        count: int,
+        context: Context,
         dtype: np.dtype[Any],
         sizes_of: Callable[[Shape], tuple[Any, ...]],
         common: Shape | None,
     ) -> None:
+        self._context = context
         self._dtype = dtype
         self._sizes_of = sizes_of
-        self._each: list[NDArray[Any] | None] = [None] * count
-        self._is_clip = np.zeros(count, bool)
+        self._each: list[NDArray[Any] | None] = [None] * context.size
+        self._is_clip = np.zeros(context.size, bool)
         self._stacked = None if common is None else self._array(sizes_of(common))
         self.is_reserved = self._stacked is not None
 
@@ -69,4 +71,4 @@ class Results:
         return stacked
 
     def _array(self, sizes: tuple[Any, ...]) -> NDArray[Any] | None:
-        return None if None in sizes else np.empty((len(self._each), *sizes), self._dtype)
+        return None if None in sizes else self._context.empty((len(self._each), *sizes), self._dtype)
