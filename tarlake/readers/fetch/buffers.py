@@ -19,7 +19,7 @@ _CACHE_LINE = 64  # copies and hashes are faster from the start of one
 
 
 class Buffers:
-    """For all fields and sources of one loop. One thread takes them, and any may let go of them."""
+    """For all fields and sources of one loop. Any thread may take them, and let go of them."""
 
     def __init__(self) -> None:
         self._spare: deque[Bytes] = deque(maxlen=_MOST_SPARE)

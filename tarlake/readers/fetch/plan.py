@@ -96,7 +96,7 @@ class Plan:
         if self._numbering is not None:
             values |= self._numbering.of(step, buffers)
         values["__key__"] = self._keys(self._slots[own])
-        batch = Batch(values)
+        batch = Batch(values, memory=buffers.take)
         for name, lacks in self._absent.items():
             batch.absent[name] = lacks[own]
         return batch
