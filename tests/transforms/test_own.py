@@ -165,3 +165,20 @@ def test_a_function_may_give_arrays_of_varying_length(data, arange, size):
                 [*range(1, n + 1), *[0] * (max(lengths) - n)] for n in lengths
             ]
             assert batch["loss_mask"].sum(1).tolist() == [n - 1 for n in lengths]
+
+
+def test_a_result_takes_the_memory_of_a_batch_only_once_that_is_gone(tmp_path):
+    class Large(T.Transform):
+        def apply(self, batch, context):
+            large = context.empty((context.size, 2**17), np.int64)
+            before = large[:, -1].copy()
+            large[...] = 1000 + batch["cls"]
+            return {**batch, "large": large, "before": before}
+
+    with tarlake.Writer(tmp_path) as writer:
+        for number in range(8):
+            writer.write(f"k{number}", {"cls": number})
+    stream = tarlake.open(tmp_path).stream(1, shuffle=False).map(Large())
+    assert [batch["large"][0, 0] for batch in list(stream)] == list(range(1000, 1008))
+    ages = [int(batch["large"][0, 0] - batch["before"]) for batch in stream]
+    assert set(ages[3:]) <= {2, 3}
