@@ -23,6 +23,7 @@ from tarlake.readers.views.table import Table
 from tarlake.readers.views.view import View
 from tarlake.runs import Ints, boundaries, ints
 from tarlake.shards import codecs, npy
+from tarlake.storage.store import Store
 from tarlake.storage.watch import Counts, Watch
 from tarlake.transforms.layout import Form, Layout
 
@@ -88,6 +89,12 @@ def read(view: View, indices: Ints, counts: Counts | None = None) -> Batch:
         planned = plan(view, supply, indices, ints([len(indices)]), [])
         files.use(planned.ranges, planned.maps)
         return planned.read(0, files, Buffers())
+
+
+def lengths_of(view: View, name: str, store: Store, indices: Ints) -> Ints:
+    """These examples' sizes in a field's first axis. It reads indexes only."""
+    with _table_of(view) as table:
+        return Chunk(view, view.kind.locate(table, store, indices), ints([0, len(indices)])).lengths(name)
 
 
 def keys_of(view: View, records: Ints) -> list[str]:
