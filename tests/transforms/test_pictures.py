@@ -353,3 +353,18 @@ def test_a_wrong_chain_fails_when_it_is_built(tmp_path):
 def test_a_wrong_argument_is_named(name, arguments):
     with pytest.raises(tarlake.InputError, match=list(arguments)[-1]):
         getattr(T, name)(**arguments)
+
+
+@pytest.mark.parametrize("kind", [T.DecodeImage, T.RandomResizedCrop])
+def test_a_mix_with_its_pictures_under_two_names_is_refused_and_not_served_black(tmp_path, kind):
+    for label in ("jpg", "image.jpg"):
+        with tarlake.Writer(tmp_path / label) as writer:
+            for key in "abcdefgh":
+                writer.write(key, {label: np.full((8, 8, 3), 200, np.uint8)})
+    plain = tarlake.open(tmp_path / "jpg")
+    named = tarlake.open(tmp_path / "image.jpg")
+    with pytest.raises(tarlake.InputError, match="Give them one name"):
+        list(tarlake.mix([plain.stream(16), named.stream(16)]).map(kind(size=8)))
+    renamed = plain.rename({"jpg": "image"})
+    (batch,) = tarlake.mix([renamed.stream(16), named.stream(16)]).map(kind(size=8))
+    assert batch["image"].min() == 200

@@ -69,9 +69,25 @@ def drop_empty(is_empty: Flags, names: list[str], context: Context) -> None:
     """Make fillers of the rows with no picture, unless their source in a mix has no such field."""
     made_up = [context.lacking.get(name, np.zeros(context.size, bool)) for name in names]
     dropped = is_empty & ~np.all(made_up, axis=0)
+    _check_named_alike(is_empty & ~dropped, names, context)
     if dropped.any():
         context.count(_NO_PICTURE, dropped)
         context.invalidate(dropped)
+
+
+def _check_named_alike(made_up: Flags, names: list[str], context: Context) -> None:
+    """Refuse a mix whose sources have the one picture under two names, as `jpg` and `image`."""
+    wanted = set(map(_without_format, names))
+    for other, lacks in context.lacking.items():
+        if other not in names and _without_format(other) in wanted and (made_up & ~lacks).any():
+            raise InputError(
+                f"One source of the mix has its pictures in {names[0]!r}, and another in {other!r}. Give "
+                f"them one name, as with `data.rename({{{other!r}: {names[0]!r}}})`."
+            )
+
+
+def _without_format(name: str) -> str:
+    return common_name(name) if is_picture(name) else name
 
 
 def warn_of_dropped(owner: str, counts: Mapping[str, int]) -> None:
