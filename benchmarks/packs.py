@@ -39,7 +39,7 @@ def _lengths(count: int) -> np.ndarray:
 
 
 def _write(url: Path, lengths: np.ndarray, tokens: np.ndarray) -> None:
-    """Each stretch of documents takes its tokens from the start of `tokens`, or from where the last ended."""
+    """Each batch of documents takes its tokens from the start of `tokens`."""
     with tarlake.Writer(url, shard_size=SHARD_BYTES, timed=["tokens"], grouped=True) as writer:
         for first in range(0, len(lengths), _AT_ONCE):
             stops = np.cumsum(lengths[first : first + _AT_ONCE]).tolist()
