@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.anchors import Anchors
 from tarlake.readers.views.scope import Scope
 from tarlake.readers.views.table import Table
 from tarlake.runs import Ints, unroll
 from tarlake.storage.store import Store
 
-PACK_IDS: dict[str, np.dtype[Any]] = {"segment_ids": np.dtype(np.int32), "position_ids": np.dtype(np.int64)}
+PACK_IDS = ("segment_ids", "position_ids")  # both are int32
 
 _EVERY_ROW = range(2**62)
 
@@ -112,6 +113,14 @@ class Kind(ABC):
 
     def partition(self, index: int, count: int) -> "Kind":
         return self.within(self.scope.partition(index, count))
+
+    def anchors(self) -> Anchors:
+        """What tells each example from all others, also in another version. By default, its record."""
+        return Anchors(self.scope.selection.starts, self.scope.selection.stops)
+
+    def dense(self) -> "Kind":
+        """With an example at every anchor that could have one."""
+        return self
 
     def check(self, names: Mapping[str, str]) -> None:  # noqa: B027
         """Raises `InputError` if examples cannot have one of these stored names, given with their labels."""

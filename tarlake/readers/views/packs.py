@@ -160,8 +160,7 @@ class Packs(Kind):
         edges = boundaries(excerpts.rows)[:-1]
         is_blank = np.zeros(len(edges), bool)
         if self.blanked is not None:
-            records = table.records(excerpts.slot)
-            is_blank = self.blanked.count_below(records + 1) > self.blanked.count_below(records)
+            is_blank = self.blanked.has(table.records(excerpts.slot))
         begins = ((excerpts.row == 0) | np.append(False, is_blank[:-1])) & ~is_blank
         begun = boundaries(begins)
         laid = np.empty(len(edges), _EXCERPT)

@@ -82,6 +82,15 @@ class Selection:
         is_kept = (np.diff(self.count_below(cuts)) > 0) & (np.diff(other.count_below(cuts)) == 0)
         return Selection.of_runs(cuts[:-1][is_kept], cuts[1:][is_kept])
 
+    def common(self, other: "Selection") -> "Selection":
+        return self.without(self.without(other))
+
+    def joined(self, other: "Selection") -> "Selection":
+        return Selection(*merge(np.append(self.starts, other.starts), np.append(self.stops, other.stops)))
+
+    def has(self, records: Ints) -> NDArray[np.bool_]:
+        return self.count_below(records + 1) > self.count_below(records)
+
     def flags(self, start: int, stop: int) -> NDArray[np.bool_]:
         """Whether each of these records is selected."""
         own = self.within(start, stop)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.anchors import Anchors
 from tarlake.readers.views.kind import Excerpts, Kind, Located, Wanted
 from tarlake.readers.views.scope import Scope, share
-from tarlake.readers.views.stretches import with_spans
+from tarlake.readers.views.stretches import Stretches, with_spans
 from tarlake.readers.views.table import Table
 from tarlake.runs import Ints
 from tarlake.storage.store import Store
@@ -37,6 +38,12 @@ class Sequences(Kind):
     @property
     def identity(self) -> list[int]:
         return [-1]  # no other kind's has a negative number
+
+    def anchors(self) -> Anchors:
+        spans = self.scope.spans
+        if isinstance(self.scope, Stretches):  # a record may have several
+            return Anchors(spans.first_row, spans.first_row + 1, in_rows=True)
+        return Anchors(spans.first_record, spans.first_record + 1)
 
     def locate(self, table: Table, store: Store, indices: Ints) -> Located:
         spans = self.scope.spans

@@ -78,7 +78,11 @@ class Snapshot:
         if self.records == self.manifest.written:
             return selection
         reach = Selection.of_runs(self.ids.at(selection.starts), self.ids.at(selection.stops - 1) + 1)
-        return reach.without(reach.without(self.ids))
+        return reach.common(self.ids)
+
+    def numbers_of(self, ids: Selection) -> Selection:
+        """Of those of these records that the shards still hold."""
+        return Selection.of_runs(self.ids.count_below(ids.starts), self.ids.count_below(ids.stops))
 
     @cached_property
     def is_local(self) -> bool:

@@ -56,9 +56,15 @@ class View:
         return view
 
     def on(self, snapshot: Snapshot) -> "View":
-        """The same recipe, followed on another version."""
+        """The same recipe, followed on another version. Names which that lacks are not selected."""
         view = View.whole(snapshot)
         for operation, arguments in self.recipe:
+            if operation is View.select:
+                known = set(map(view.label, (*snapshot.manifest.fields, *snapshot.manifest.metadata)))
+                arguments = (tuple(name for name in arguments[0] if name in known),)
+            elif operation is View.rename:
+                known = set(map(view.label, view.names))
+                arguments = ({old: new for old, new in arguments[0].items() if old in known},)
             view = view.then(operation, *arguments)
         return view
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tarlake.errors import InputError, whole_number
 from tarlake.manifests.schema import Field
+from tarlake.readers.views.anchors import Anchors
 from tarlake.readers.views.kind import Excerpts, Kind, Located, Wanted
 from tarlake.readers.views.scope import GAP_BYTES, Scope, share
 from tarlake.readers.views.stretches import Stretches
@@ -107,6 +108,26 @@ class Windows(Kind):
         if self._before:
             identity.append(self._before)
         return identity
+
+    def anchors(self) -> Anchors:
+        """Each window's own row."""
+        numbers = self._numbers
+        edges = (-((numbers.start - self._firsts) // numbers.step)).clip(0, len(numbers))
+        span = np.flatnonzero(np.diff(edges))
+        skipped = numbers.start + edges[span] * numbers.step - self._firsts[span]
+        starts = self._first_starts[span] + skipped * self.stride
+        stops = np.minimum(starts + np.diff(edges)[span] * self._spacing, self.scope.spans.stop_row[span])
+        return Anchors(starts, stops, self._spacing, in_rows=True)
+
+    def dense(self) -> Kind:
+        if self._spacing == 1 or not len(self):
+            return self
+        dense = replace(self, stride=1, kept=None)
+        if self.kept is None:
+            return dense
+        anchors = self.anchors()
+        first, stop = dense.anchors().count_below(np.append(anchors.starts[:1], anchors.stops[-1:])).tolist()
+        return dense.sliced(range(first, stop))
 
     def offsets(self, name: str) -> Sequence[int]:
         return self.rows.get(name, ())
