@@ -248,6 +248,7 @@ class Dataset:
         restart: bool = False,
         format: Literal["torch", "numpy"] = "torch",
         group: Any = None,
+        bucket_by: str | None = None,
     ) -> "Stream":
         """Batches of this rank, in an order that no count of ranks or workers and no batch size changes.
 
@@ -265,8 +266,10 @@ class Dataset:
             restart: For evaluation: whether every loop gives the same batches and masks.
             format: Whether a batch has tensors or arrays.
             group: A torch process group that gives `rank` and `world_size`, for a model split over ranks.
+            bucket_by: A field whose length varies. A step's examples then have about the same length.
         """
         from tarlake.readers.streams.advice import advise
+        from tarlake.readers.streams.arrangement import bucketed_field
         from tarlake.readers.streams.cursor import Cursor
         from tarlake.readers.streams.description import Loops
         from tarlake.readers.streams.examples import Examples
@@ -297,6 +300,7 @@ class Dataset:
             block=block_examples(len(kind), kind.size, kind.least_block, lanes, bool(shuffle)),
             max_skipped=whole_number("max_skipped", max_skipped, 0) if on_error == "skip" else -1,
             prefetch=by_default if prefetch is None else bool(prefetch),
+            bucket_by=bucketed_field(self._view, bucket_by),
         )
         advise(epochs.backend)
         return Stream(Family(Cursor(epochs, Place(0, 0))))
@@ -356,6 +360,6 @@ class Dataset:
                 f"A {view.kind.noun} has a number and no key. Look {key!r} up among the records."
             )
         records = keys.candidates(view.snapshot, key)
-        records = records[view.selection.count_below(records + 1) > view.selection.count_below(records)]
+        records = records[view.selection.has(records)]
         matches = [found == key for found in reader.keys_of(view, records)]
         return view.selection.count_below(records[np.array(matches, bool)])

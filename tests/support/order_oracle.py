@@ -49,8 +49,62 @@ def epoch_order(count, block, lanes, key):
     return order
 
 
+def in_buckets(order, lengths, lanes, key, shuffle, window_turns=1024):
+    """From an epoch's examples in their plain order."""
+    count = len(order)
+    turn = lanes * math.ceil(96 / lanes)
+    run = turn * max(turns for turns in (1, 2, 4, 8) if turns == 1 or 8 * turns * turn <= count)
+    most = count // 1024 if shuffle else 1
+    pools = max(n for n in range(1, max(most, 1) + 1) if lanes % n == 0)
+    starts = list(range(0, count - window_turns * turn + 1, window_turns * turn)) or [0]
+    result = list(order)
+    for window, (start, stop) in enumerate(zip(starts, [*starts[1:], count])):
+        full = (stop - start) // run
+        runs = hashed(key, 4, window)
+        short = runs % (full + 1) if shuffle else full
+        for pool in range(pools):
+            weights = {
+                i: lengths[i] * (1024 + shuffle * hashed(key, 5, i) % 32)
+                for i in order[start + pool : stop : pools]
+            }
+            examples = sorted(weights, key=lambda i: -weights[i])
+            each = run // pools
+            last = examples[short * each :][: len(examples) - full * each]
+            others = [i for i in examples if i not in last]
+            slots = [permute(at, full, runs) if shuffle else at for at in range(full)]
+            result[start + pool : stop : pools] = [
+                i for slot in slots for i in others[slot * each :][:each]
+            ] + last
+    return result
+
+
+def phases_order(plan, lengths, lanes, seed, count):
+    """Like `mix_order`, for a dict of weights."""
+    coming = [
+        [(epoch, position) for epoch in range((count + 9 * lanes) // n + 1) for position in range(n)]
+        for n in lengths
+    ]
+    result = []
+    starts = sorted(plan)
+    for start, stop in zip(starts, [*starts[1:], count]):
+        firsts = [sum(epoch == own[0][0] for epoch, _ in own) for own in coming]
+        shares = [weight / sum(plan[start]) for weight in plan[start]]
+        draws = _numbers(shares, firsts, lengths, lanes, hashed(seed, start) if start else seed, stop - start)
+        drawn = [(source, *coming[source][number]) for source, number in draws]
+        gone = set(drawn)
+        coming = [[one for one in own if (source, *one) not in gone] for source, own in enumerate(coming)]
+        result += drawn
+    return result
+
+
 def mix_order(weights, lengths, lanes, seed, count):
     """For each of the first `count` positions: its source, and the pass and position there."""
+    draws = _numbers(weights, lengths, lengths, lanes, seed, count)
+    return [(source, *divmod(number, lengths[source])) for source, number in draws]
+
+
+def _numbers(weights, firsts, lengths, lanes, seed, count):
+    """Each position's source, and its number there. A source's first pass has `firsts` numbers."""
     primes = [2, 3, 7, 13, 19, 29, 31, 41, 43, 53, 59, 71]
     drawn = {source: [] for source, weight in enumerate(weights) if weight}
     for position in range(count + int(40 * lanes / min(filter(None, weights)) * sum(weights))):
@@ -70,10 +124,14 @@ def mix_order(weights, lengths, lanes, seed, count):
         drawn[sources[0]].append((position, turn * lanes + lane))
     result = {}
     for source, draws in drawn.items():
-        n = lengths[source]
-        spare = iter(sorted(ticket for place, (_, ticket) in enumerate(draws) if ticket // n != place // n))
+        passes = [
+            max((n - firsts[source]) // lengths[source] + 1, 0) for n in range(2 * len(draws) + 9 * lanes)
+        ]
+        spare = iter(
+            sorted(ticket for place, (_, ticket) in enumerate(draws) if passes[ticket] != passes[place])
+        )
         for place, (position, ticket) in enumerate(draws):
-            result[position] = (source, *divmod(ticket if ticket // n == place // n else next(spare), n))
+            result[position] = source, ticket if passes[ticket] == passes[place] else next(spare)
     return [result[position] for position in range(count)]
 
 

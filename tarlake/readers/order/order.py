@@ -13,14 +13,14 @@ from tarlake import native
 from tarlake.hashing import Words, hash_words, scramble
 from tarlake.runs import Ints
 
-ORDER_VERSION = 1
+ORDER_VERSION = 2  # the newest. It only adds to version 1
 DEFAULT_LANES = 96
 MOST_LANES = 2**16
 BLOCK_BYTES = 4 << 20
 GROUP_BLOCKS = 4  # a lane is shuffled within this many blocks
 
 # What an epoch's seed is hashed with, for each of its uses.
-_SHORT_BLOCK, _BLOCKS, _GROUP, _EXAMPLE = range(4)
+_SHORT_BLOCK, _BLOCKS, _GROUP, _EXAMPLE, BUCKET_RUNS, BUCKET_TIES, LEGS = range(7)
 _ROUNDS = 6
 _SMALLEST_SIDE = 4
 _HALF = np.uint64(32)

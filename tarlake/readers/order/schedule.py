@@ -69,26 +69,49 @@ class Schedule:
             places, turn, lane = places[taken], progress[taken] >> _BITS, lane[taken]
         return places, turn * self.lanes + lane
 
-    def draws(self, tickets: Ints, length: int, in_order: bool) -> Ints:
-        """For each ticket, `pass * length + position` in the source.
+    def turns(self, turns: Ints, lanes: Ints) -> Ints:
+        """How often the source is drawn in the first `turns` turns of each of these lanes."""
+        for fork in self.forks:
+            turns = (turns * fork.share + fork.phases(lanes)) >> _BITS
+        return turns
+
+    def next_tickets(self, turns: Ints) -> Ints:
+        """Those that come after these turns of all lanes, until well past any that they could swap with."""
+        tickets = np.arange(turns.min() * self.lanes, turns.max() * self.lanes + _MARGINS * self._drift)
+        return ints(tickets[tickets // self.lanes >= turns[tickets % self.lanes]])
+
+    def draws(self, tickets: Ints, first: int, length: int, in_order: bool) -> Ints:
+        """For each ticket, its number among the `first` draws of one pass and the `length` of each later one.
 
         That is the ticket itself, but near the end of a pass some lanes are ahead of others. Those draws swap
         tickets, so that no pass starts before the last has ended. `in_order` numbers all draws as they come.
         """
-        drift = (len(self.forks) + 2) * self.lanes  # between a ticket and its place among all draws
-        low, high = int(tickets.min()), int(tickets.max()) + 1
-        if not in_order and max(low - drift, 0) // length == (high + drift) // length:
+
+        def pass_of(numbers: Ints) -> Ints:
+            return np.maximum((numbers - first) // length + 1, 0)
+
+        drift = self._drift
+        low = int(tickets.min())
+        high = int(tickets.max()) + 1
+        earliest, latest = pass_of(ints([max(low - drift, 0), high + drift]))
+        if not in_order and earliest == latest:
             return tickets
         low = max(low - _MARGINS * drift, 0)
         places = np.arange(low, high + _MARGINS * drift)
         as_drawn = places[np.argsort(self._positions(places))]
         numbers = places
         if not in_order:
-            numbers, misfits = as_drawn.copy(), as_drawn // length != places // length
+            numbers = as_drawn.copy()
+            misfits = pass_of(as_drawn) != pass_of(places)
             numbers[misfits] = np.sort(as_drawn[misfits])
         by_ticket = np.empty_like(places)
         by_ticket[as_drawn - low] = numbers
         return ints(by_ticket[tickets - low])
+
+    @property
+    def _drift(self) -> int:
+        """The most that lies between a ticket and its place among all draws."""
+        return (len(self.forks) + 2) * self.lanes
 
     def _positions(self, tickets: Ints) -> Ints:
         turn, lane = np.divmod(tickets, self.lanes)

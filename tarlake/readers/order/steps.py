@@ -48,46 +48,56 @@ class Pace:
     def steps(self, positions: int) -> int:
         return positions // self.width if self.drop_last else -(-positions // self.width)
 
-    def advanced(self, length: int, start: Place, steps: int) -> Place:
-        """After these steps, which may run on into later epochs. One that ends an epoch stays in it."""
-        left = self.steps(length - start.position)
+    def advanced(self, length: int, start: Place, steps: int, first: int) -> Place:
+        """After these steps, which may run on into later epochs. One that ends an epoch stays in it.
+
+        The epoch of `start` has `first` positions, and later ones have `length`.
+        """
+        left = self.steps(first - start.position)
         if steps <= left:
-            return Place(start.epoch, min(start.position + steps * self.width, length))
+            return Place(start.epoch, min(start.position + steps * self.width, first))
         epochs, step = divmod(steps - left - 1, self.steps(length))
         return Place(start.epoch + 1 + epochs, min((step + 1) * self.width, length))
 
     def chunks(
-        self, length: int, lanes: int | None, start: Place, steps: range, most: int
+        self, length: int, lanes: int | None, start: Place, steps: range, most: int, first: int | None = None
     ) -> Iterator[Draws]:
         """The draws of these steps, counted from `start`, in chunks of up to `most` examples or one step.
 
-        Ranks share a step's positions by their `lanes`. Without lanes each takes a contiguous slice.
+        `first` is the length of the epoch of `start`, if it differs from that of later ones.
         """
+        if first is None:
+            first = length
         if lanes and lanes % self.world_size:
             most = min(most, _SORTED_LANES // min(lanes, self.width) * self.batch_size)
         examples = _FIRST_CHUNK_EXAMPLES
         while steps:
             taken = max(min(examples, most) // self.batch_size, 1)
-            chunk = steps[:taken]
+            chunk = np.arange(steps.start, steps[:taken].stop, steps.step)
             steps = steps[taken:]
             examples = min(examples * _GROWTH, most)
-            yield self._draws(length, lanes, start, np.arange(chunk.start, chunk.stop, chunk.step))
+            later = chunk - self.steps(first - start.position)
+            wraps, step = np.divmod(later, max(self.steps(length), 1))
+            epochs = np.where(later < 0, start.epoch, start.epoch + 1 + wraps)
+            starts = np.where(later < 0, start.position + chunk * self.width, step * self.width)
+            sizes = np.minimum(self.width, np.where(later < 0, first, length) - starts)
+            yield self.share(epochs, starts, sizes, lanes)
 
-    def _draws(self, length: int, lanes: int | None, start: Place, steps: Ints) -> Draws:
+    def share(self, epochs: Ints, starts: Ints, sizes: Ints, lanes: int | None) -> Draws:
+        """This rank's part of steps that each have `sizes` positions from their start.
+
+        Ranks share a step's positions by their `lanes`. Without lanes each takes a contiguous slice.
+        """
         rank = self.rank
         ranks = self.world_size
         in_turns = lanes is not None and lanes % ranks == 0
-        later = steps - self.steps(length - start.position)
-        wraps, step = np.divmod(later, self.steps(length))
-        epochs = np.where(later < 0, start.epoch, start.epoch + 1 + wraps)
-        starts = np.where(later < 0, start.position + steps * self.width, step * self.width)
-        sizes = np.minimum(self.width, length - starts)
         if in_turns:
             offsets = (rank - starts) % ranks
             counts = (sizes - offsets + ranks - 1) // ranks
         else:
             each, extra = np.divmod(sizes, ranks)
-            offsets, counts = rank * each + np.minimum(rank, extra), each + (rank < extra)
+            offsets = rank * each + np.minimum(rank, extra)
+            counts = each + (rank < extra)
         valid = counts > 0
         counts = np.maximum(counts, 1)
         owner, row = unroll(counts)

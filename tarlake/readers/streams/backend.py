@@ -8,6 +8,7 @@ import numpy as np
 from tarlake.readers.fetch import reader
 from tarlake.readers.fetch.covering import Segments
 from tarlake.readers.fetch.supply import Blocks, Ranges, Shards, Supply
+from tarlake.readers.order.buckets import Buckets
 from tarlake.readers.order.order import GROUP_BLOCKS, Order, Placed
 from tarlake.readers.order.steps import Pace
 from tarlake.readers.streams.ranks import ranks_on_node
@@ -31,6 +32,7 @@ class Backend:
     order: Order
     pace: Pace
     may_cache: bool  # false for a source whose mix leaves it no room
+    has_buckets: bool
 
     def supply(self, watch: Watch) -> Supply:
         snapshot = self.view.snapshot
@@ -92,9 +94,19 @@ class Backend:
     @property
     def _live_bytes(self) -> int:
         """The size of the blocks that this node's ranks are part-way through at any moment."""
-        if not self.order.shuffle:
-            return self._block_bytes * ranks_on_node()
-        lanes = -(-self.order.lanes * ranks_on_node() // self.pace.world_size)
-        if self.order.lanes % self.pace.world_size:
+        order = self.order
+        if not order.shuffle:
+            return self._block_bytes * ranks_on_node() + self._window_bytes
+        lanes = -(-order.lanes * ranks_on_node() // self.pace.world_size)
+        if order.lanes % self.pace.world_size:
             lanes += _SHARED_LANES
-        return self._block_bytes * min(lanes, self.order.lanes) * GROUP_BLOCKS
+        lanes = min(lanes, order.lanes)
+        return self._block_bytes * lanes * GROUP_BLOCKS + self._window_bytes * lanes // order.lanes
+
+    @property
+    def _window_bytes(self) -> int:
+        """Of the examples that buckets sort together, on all ranks. The last window is up to two."""
+        if not self.has_buckets:
+            return 0
+        order = self.order
+        return self.view.kind.size * min(2 * Buckets(order).window, order.length) // max(order.length, 1)

@@ -7,10 +7,9 @@ from typing import Any
 
 from tarlake.errors import InputError
 from tarlake.readers.batches.batch import Step
-from tarlake.readers.order.order import ORDER_VERSION
-from tarlake.readers.streams.description import Description, Loops
+from tarlake.readers.streams.description import Description, Loops, resumed
 from tarlake.readers.streams.relay import Relay
-from tarlake.readers.streams.state import entry
+from tarlake.readers.streams.state import check_version, versioned
 from tarlake.readers.streams.tally import Tally
 
 
@@ -48,15 +47,15 @@ class Cursor:
         return self.description.left(self.place)
 
     def state(self) -> dict[str, Any]:
-        return {"order_version": ORDER_VERSION, **self.description.saved(self.place)}
+        return versioned(self.description.saved(self.place))
 
-    def load(self, state: Mapping[str, Any]) -> None:
+    def metrics(self) -> dict[str, float]:
+        return self.tally.metrics() | self.description.metrics(self.place)
+
+    def load(self, state: Mapping[str, Any], follow: bool = False) -> None:
         """Raises `InputError` before it has changed anything."""
-        if (version := entry(state, "order_version", int, 1)) > ORDER_VERSION:
-            raise InputError(
-                f"The state has order version {version}, which is newer than this release. Upgrade tarlake."
-            )
-        self.description, place = self.description.ranked(needs_rank=False).restored(state)
+        check_version(state)
+        self.description, place = resumed(self.description.ranked(needs_rank=False), state, follow)
         self._move(place)
         self.is_loaded = True
 
@@ -64,7 +63,8 @@ class Cursor:
         self.find_ranks(needs_rank=False)
         if self.description.loops is Loops.RESTART:
             epoch = 0
-        self._move(self.description.start_of(epoch, self.place))
+        self.description, place = self.description.started(epoch, self.place)
+        self._move(place)
         self.is_loaded = False
 
     def find_ranks(self, needs_rank: bool = True) -> None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Generator, Mapping
 from enum import Enum, auto
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from tarlake.errors import InputError
 from tarlake.readers.batches.batch import Step
 from tarlake.readers.order.steps import Pace
+from tarlake.readers.streams.state import ChangedError
 from tarlake.storage.watch import Counts
 
 
@@ -47,6 +48,10 @@ class Description(Protocol):
     @property
     def loops(self) -> Loops: ...
 
+    @property
+    def has_changes(self) -> bool:
+        """Whether it has followed a change of data or of weights."""
+
     def ranked(self, needs_rank: bool) -> Self:
         """With the ranks as they are now. It is the same object if they have not changed."""
 
@@ -55,8 +60,14 @@ class Description(Protocol):
 
     def advanced(self, place: Any, steps: int) -> Any: ...
 
-    def start_of(self, epoch: int, place: Any) -> Any:
-        """The first place of an epoch, for a cursor that is now at `place`."""
+    def started(self, epoch: int, place: Any) -> tuple[Self, Any]:
+        """At the first place of an epoch, for a cursor that is now at `place`.
+
+        Going back to before a change that was followed forgets the change.
+        """
+
+    def metrics(self, place: Any) -> dict[str, float]:
+        """Those that follow from a place."""
 
     def steps(self, place: Any, which: range, counts: Counts) -> Generator[Step, None, None]:
         """These steps, counted from `place`."""
@@ -66,3 +77,19 @@ class Description(Protocol):
 
     def restored(self, state: Mapping[str, Any]) -> tuple[Self, Any]:
         """With a state's order, and that state's place. Raises `InputError` if it is of other data."""
+
+    def followed(self, state: Mapping[str, Any]) -> tuple[Self, Any]:
+        """Like `restored`, for a state for which that raises `ChangedError`."""
+
+
+Described = TypeVar("Described", bound=Description)
+
+
+def resumed(description: Described, state: Mapping[str, Any], follow: bool) -> tuple[Described, Any]:
+    """A state of the same data and weights resumes as it is, also with `follow`."""
+    try:
+        return description.restored(state)
+    except ChangedError:
+        if not follow:
+            raise
+    return description.followed(state)

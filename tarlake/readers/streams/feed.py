@@ -17,7 +17,7 @@ from tarlake.readers.streams.family import Family, check_not_a_source
 from tarlake.readers.streams.loader import Loader
 from tarlake.readers.streams.tally import Tally
 
-_MOST_EPOCHS = 2**31
+MOST_EPOCHS = 2**31
 
 
 def _refuse_batches(batches: Any, **_: Any) -> NoReturn:
@@ -96,8 +96,12 @@ class Feed(IterableDataset[Any]):
             return self._cursor.state() | {"worker": dict(self._in_worker)}
         return self._family.state()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved state, with any ranks, workers and batch size. Other data is refused."""
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool = False) -> None:
+        """Go on from a saved state, with any ranks, workers and batch size. Other data is refused.
+
+        With `follow` it goes on with a later version of the data, or with a mix's other weights. In the
+        interrupted epoch no example comes twice, a deleted one gives a filler, and appended ones come last.
+        """
         share = state.get("worker") if isinstance(state, Mapping) else None
         if share is not None and get_worker_info() is None:
             raise InputError(
@@ -105,12 +109,12 @@ class Feed(IterableDataset[Any]):
             )
         check_not_a_source(state)
         saved = copy.deepcopy(state)
-        self._family.move(lambda cursor: cursor.load(saved))
+        self._family.move(lambda cursor: cursor.load(saved, follow))
         self._in_worker = None if share is None else dict(share)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. Straight after `load_state_dict`, its own epoch keeps its place."""
-        epoch = whole_number("epoch", epoch, 0, _MOST_EPOCHS)
+        epoch = whole_number("epoch", epoch, 0, MOST_EPOCHS)
         # Accelerate calls this on every rank, and may then read on the first alone.
         if refusal := hosts.refusal(self.world_size, self._cursor.is_loaded and epoch != self.epoch):
             raise refusal
@@ -118,8 +122,11 @@ class Feed(IterableDataset[Any]):
             self._family.move(lambda cursor: cursor.start_epoch(epoch))
 
     def metrics(self) -> dict[str, float]:
-        """This rank's `bytes_fetched`, `requests`, `cache_hits`, `retries`, `skipped` and `wait_seconds`."""
-        return self._cursor.tally.metrics()
+        """This rank's `bytes_fetched`, `requests`, `cache_hits`, `retries`, `skipped` and `wait_seconds`.
+
+        A mix adds `source_0_examples`, `source_0_epochs` and so on, for all ranks since the run began.
+        """
+        return self._cursor.metrics()
 
     def loader(
         self,

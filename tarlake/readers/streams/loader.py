@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader, Dataset
 from tarlake.errors import InputError, TarlakeError, listing, whole_number
 from tarlake.hashing import hash_words
 from tarlake.readers.batches.batch import Step
-from tarlake.readers.order.steps import Pace
 from tarlake.readers.streams.cursor import Cursor
+from tarlake.readers.streams.description import Description
 from tarlake.readers.streams.devices import moved
 from tarlake.readers.streams.family import Family
 from tarlake.readers.streams.tally import Tally
@@ -28,7 +28,7 @@ class Resumable(Protocol):
     @property
     def sampler(self) -> Any: ...
     def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool = False) -> None: ...
     def set_epoch(self, epoch: int) -> None: ...
 
 
@@ -49,6 +49,7 @@ class _Worker(Dataset[Any]):
 
     def __init__(self, cursor: Cursor, workers: int) -> None:
         self._cursor = cursor
+        self._description = cursor.description
         self._workers = workers
         self._steps: Generator[Step, None, None] | None = None
 
@@ -58,6 +59,7 @@ class _Worker(Dataset[Any]):
         if state is not None:
             if self._steps is not None:
                 self._steps.close()
+            cursor.description = self._description  # with any changes that an earlier loop's state dropped
             cursor.load(state)
             cursor.tally = Tally()
             self._expected = loop, step
@@ -101,9 +103,9 @@ class Loader:
         self._pin_memory = bool(pin_memory)
         self._options = dict(options)
         self._tasks = _Tasks(workers)
-        # It is made for the first loop, and again if its persistent workers die or have other ranks.
+        # It is made for the first loop, and again if its persistent workers die or are out of date.
         self._loader: DataLoader[Any] | None = None
-        self._pace: Pace | None = None
+        self._given: Description | None = None
         if workers:
             self._new_loader()  # which checks the options
 
@@ -129,14 +131,14 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         return self._feed.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._feed.load_state_dict(state)
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool = False) -> None:
+        self._feed.load_state_dict(state, follow)
 
     def set_epoch(self, epoch: int) -> None:
         self._feed.set_epoch(epoch)
 
     def metrics(self) -> dict[str, float]:
-        return self._family.cursor.tally.metrics()
+        return self._family.cursor.metrics()
 
     def _new_loader(self) -> DataLoader[Any]:
         return DataLoader(
@@ -149,11 +151,17 @@ class Loader:
             **self._options,
         )
 
+    def _is_outdated(self, description: Description) -> bool:
+        """Workers load each loop's state. But it has no ranks, and they cannot filter old versions."""
+        if self._given is None or self._given.pace != description.pace:
+            return True
+        return description.has_changes and description is not self._given
+
     def _gather(self, which: range) -> Generator[Step, None, None]:
         cursor = self._family.cursor
-        if self._loader is None or self._pace != cursor.description.pace:
+        if self._loader is None or self._is_outdated(cursor.description):
             self._loader = self._new_loader()
-            self._pace = cursor.description.pace
+            self._given = cursor.description
         self._tasks.loop = cursor.moves, cursor.state(), which
         # New seeds for the workers, but not from the global generator, which a resume would shift.
         self._loader.generator.manual_seed(int(hash_words(torch.initial_seed(), cursor.epoch)[0]))

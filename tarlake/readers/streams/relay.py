@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from tarlake.errors import whole_number
+from tarlake.errors import InputError, whole_number
 
 _MOST_WORKERS = 256
 _REMEMBERED_LOOPS = 31
@@ -54,12 +54,20 @@ class Relay:
             return
         words = self._tensor.numpy()
         text = self._text()
+        if len(text) > words[_TEXT:].nbytes:  # it has followed a change. The next fork makes a larger tensor
+            words[_SIZE] = 0
+            self._owner = 0
+            return
         words[_TEXT:].view("u1").data[: len(text)] = text
         words[_SIZE] = len(text)
         words[_NEXT_EPOCH] = 0
 
     def posted(self) -> Any:
         words = self._tensor.numpy()
+        if not words[_SIZE]:
+            raise InputError(
+                "The stream has changed since this DataLoader's workers began. Make a new DataLoader."
+            )
         return json.loads(words[_TEXT:].tobytes()[: words[_SIZE]])
 
     def join(self, epoch: int, is_fixed: bool) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tarlake.errors import InputError
+from tarlake.readers.batches.batch import Batch
 from tarlake.readers.batches.collate import forms_in
 from tarlake.readers.streams.epochs import Epochs
 from tarlake.transforms.layout import Form
@@ -23,7 +24,19 @@ def spec_of(epochs: Epochs) -> dict[str, Spec]:
     """From a sample batch, since users' own functions declare nothing."""
     if not epochs.length:
         raise InputError("This stream has no examples, so its batches have no shapes. Check its filter.")
-    sample = epochs.sample()
+    specs: dict[str, Spec] = {}
+    for sample in epochs.samples():
+        specs |= {name: _either(name, specs.get(name, own), own) for name, own in _of(epochs, sample).items()}
+    return specs
+
+
+def _either(name: str, one: Spec, other: Spec) -> Spec:
+    if one.dtype != other.dtype or len(one.shape) != len(other.shape):
+        raise InputError(f"The sources give {name!r} as {one} and as {other}. Call `spec` on each of them.")
+    return Spec(tuple(a if a == b else None for a, b in zip(one.shape, other.shape)), one.dtype)
+
+
+def _of(epochs: Epochs, sample: Batch) -> dict[str, Spec]:
     batch = epochs.pipeline.deliver(sample)
     size = epochs.pace.batch_size
     if not isinstance(batch, Mapping):

@@ -14,8 +14,8 @@ from tarlake.readers.batches.batch import Batch
 from tarlake.readers.batches.stages import check_whole
 from tarlake.readers.batches.summary import Summary
 from tarlake.readers.fetch.buffers import Buffers
-from tarlake.readers.order.steps import Pace, Place
-from tarlake.readers.streams.epochs import Epochs, Loop
+from tarlake.readers.order.steps import Place
+from tarlake.readers.streams.epochs import BEFORE_ALL, Epochs, Loop
 from tarlake.storage.watch import Counts, Watch
 from tarlake.tensors import copy_to_array
 from tarlake.transforms.layout import Form
@@ -32,9 +32,8 @@ def measure(epochs: Epochs, names: Sequence[str]) -> dict[str, dict[str, NDArray
     if not epochs.length:
         raise InputError("This stream has no examples, so it has no statistics. Check its filter.")
     most = epochs.chunk_examples(1)
-    pace = Pace(min(max(most // _BATCHES_A_CHUNK, 1), _MOST_EXAMPLES), 0, 1, False)
-    steps = range(pace.steps(epochs.length))
-    chunks = pace.chunks(epochs.length, epochs.lanes if epochs.shuffle else None, Place(0, 0), steps, most)
+    epochs = epochs.rewound(BEFORE_ALL).surveying(min(max(most // _BATCHES_A_CHUNK, 1), _MOST_EXAMPLES))
+    chunks = epochs.chunks(Place(0, 0), range(len(epochs)), most)
     meters = {name: _Meter(name, epochs.pipeline.layout.forms.get(name, Form())) for name in names}
     counts = Counts()
     with closing(epochs.reads(chunks, Loop(counts, Watch(counts), Buffers()))) as reads:

@@ -6,16 +6,16 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
-from tarlake.errors import InputError
+from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.batches.tracing import trace
 from tarlake.readers.order.schedule import MOST_SOURCES
 from tarlake.readers.order.steps import Place
 from tarlake.readers.streams.cursor import Cursor
-from tarlake.readers.streams.description import Description
+from tarlake.readers.streams.description import Description, Loops
 from tarlake.readers.streams.epochs import Epochs
 from tarlake.readers.streams.family import Family
-from tarlake.readers.streams.feed import Feed
+from tarlake.readers.streams.feed import MOST_EPOCHS, Feed
 from tarlake.readers.streams.spec import Spec, spec_of
 from tarlake.readers.streams.statistics import measure
 from tarlake.transforms.actions import names_of
@@ -56,6 +56,28 @@ class Stream(Feed):
     def map_batch(self, function: Callable[[Any], Any]) -> "Stream":
         """A new stream, with a function run on each batch of tensors. The last may return anything."""
         return self._with(self._epochs.pipeline.mapping_batches(function))
+
+    def at(self, step: int, epoch: int = 0) -> Any:
+        """This rank's batch of that step, with its keys and its randomness. It reads and moves nothing else.
+
+        Steps count from 0 at the start of `epoch`, and run on into later epochs as a training loop's do.
+        """
+        epochs = self._epochs.ranked(needs_rank=True)
+        step = whole_number("step", step, 0, 2**62 // epochs.width)
+        start = Place(whole_number("epoch", epoch, 0, MOST_EPOCHS), 0)
+        if not len(epochs):
+            raise InputError("This stream has no batch in an epoch. Check its filter and `drop_last`.")
+        place = epochs.advanced(start, step)
+        if not epochs.left(place):
+            place = Place(place.epoch + 1, 0)
+        if not epochs.knows(min(place, Place(start.epoch, epochs.length_of(start.epoch)))):
+            raise InputError(
+                f"Step {step:,} of epoch {epoch} counts from before a change that this stream has followed. "
+                "Give the step within its own epoch, or ask a stream with the data and weights of that time."
+            )
+        if epochs.loops is Loops.RESTART:
+            place = Place(0, place.position)
+        return epochs.batch_at(place)
 
     def spec(self) -> dict[str, Spec]:
         """The shape and dtype of each field of a batch."""

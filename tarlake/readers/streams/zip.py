@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.batch import Step
 from tarlake.readers.order.steps import Pace, Place
-from tarlake.readers.streams.description import Loops
+from tarlake.readers.streams.description import Loops, resumed
 from tarlake.readers.streams.epochs import Epochs
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.state import entry
@@ -22,7 +22,7 @@ class _Places(NamedTuple):
     epoch: int
     step: int
     own: tuple[Place, ...]  # each stream's
-    first: tuple[Place, ...] | None  # theirs at the start of this epoch. A state of release 1 does not tell
+    first: tuple[Place, ...] | None  # theirs at the start of this epoch. Some states do not tell
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,14 @@ class _Zipped:
     def pace(self) -> Pace:
         return self.streams[0].pace
 
+    @property
+    def has_changes(self) -> bool:
+        return any(stream.has_changes for stream in self.streams)
+
+    def metrics(self, place: _Places) -> dict[str, float]:
+        each = (stream.metrics(own) for stream, own in builtins.zip(self.streams, place.own))
+        return {f"stream_{at}_{name}": value for at, own in enumerate(each) for name, value in own.items()}
+
     def ranked(self, needs_rank: bool) -> Self:
         streams = tuple(stream.ranked(needs_rank) for stream in self.streams)
         return self if all(map(operator.is_, streams, self.streams)) else replace(self, streams=streams)
@@ -58,19 +66,24 @@ class _Zipped:
         own = tuple(stream.advanced(one, steps) for stream, one in builtins.zip(self.streams, place.own))
         return _Places(place.epoch, place.step + steps, own, place.first)
 
-    def start_of(self, epoch: int, place: _Places) -> _Places:
+    def started(self, epoch: int, place: _Places) -> tuple[Self, _Places]:
+        zipped = self
         if (epoch, 0) < place[:2] or (epoch == place.epoch and place.first not in (None, place.own)):
             if epoch == place.epoch and place.first is not None:
-                return _Places(epoch, 0, place.first, place.first)
-            # An earlier place can be worked out only if the global batch has never changed.
-            if epoch and self.advanced(self.origin, place.epoch * len(self) + place.step).own != place.own:
+                return self, _Places(epoch, 0, place.first, place.first)
+            # An earlier place can be worked out only if neither the global batch nor the data has changed.
+            streams = tuple(
+                stream.rewound(own) for stream, own in builtins.zip(self.streams, self.origin.own)
+            )
+            zipped = replace(self, streams=streams)
+            if epoch and zipped.advanced(self.origin, place.epoch * len(self) + place.step).own != place.own:
                 raise InputError(
-                    f"This zip was resumed with another global batch, so it cannot tell where its streams "
-                    f"stood at the start of epoch {epoch}. Load a state that was saved then."
+                    "This zip was resumed with another global batch or on changed data, so it cannot tell "
+                    f"where its streams stood at the start of epoch {epoch}. Load a state saved then."
                 )
             place = self.origin
-        own = self.advanced(place, (epoch - place.epoch) * len(self) - place.step).own
-        return _Places(epoch, 0, own, own)
+        own = zipped.advanced(place, (epoch - place.epoch) * len(self) - place.step).own
+        return zipped, _Places(epoch, 0, own, own)
 
     def steps(self, place: _Places, which: range, counts: Counts) -> Generator[Step, None, None]:
         with ExitStack() as stack:
@@ -82,34 +95,41 @@ class _Zipped:
 
     def saved(self, place: _Places) -> dict[str, Any]:
         streams = [stream.saved(own) for stream, own in builtins.zip(self.streams, place.own)]
-        for saved, first in builtins.zip(streams, place.first or ()):
-            saved["first"] = first._asdict()
+        if place.first is not None and not self.has_changes:  # or it may lie in an order that is not saved
+            for saved, first in builtins.zip(streams, place.first):
+                saved["first"] = first._asdict()
         return {"epoch": place.epoch, "step": place.step, "steps": len(self), "streams": streams}
 
     def restored(self, state: Mapping[str, Any]) -> tuple[Self, _Places]:
+        return self._resumed(state, follow=False)
+
+    def followed(self, state: Mapping[str, Any]) -> tuple[Self, _Places]:
+        return self._resumed(state, follow=True)
+
+    def _resumed(self, state: Mapping[str, Any], follow: bool) -> tuple[Self, _Places]:
         saved = entry(state, "streams", list)
         steps = entry(state, "steps", int, 1)
-        step = entry(state, "step", int, most=steps)
+        step = entry(state, "step", int, -(2**62), steps)  # below 0 where a change made the epoch longer
         if len(saved) != len(self.streams):
             raise InputError(
                 f"The state is of a zip of {len(saved)} streams, but this one has {len(self.streams)}. "
                 "Build the same zip to resume it."
             )
         streams, own = builtins.zip(
-            *(stream.restored(one) for stream, one in builtins.zip(self.streams, saved))
+            *(resumed(stream, one, follow) for stream, one in builtins.zip(self.streams, saved))
         )
-        if step and steps != len(self) and isinstance(self.until, str):
-            # The global batch has changed. The epoch still ends with the stream that sets its length.
+        if step and (follow or steps != len(self)) and isinstance(self.until, str):
+            # The global batch or the data has changed. The epoch still ends with its leading stream's.
             leader = list(map(len, streams)).index(len(self))
-            step = len(self) - (streams[leader].left(own[leader]) if step < steps else 0)
+            step = len(self) - (streams[leader].left(own[leader]) if step < steps or follow else 0)
         first = None if step else own
-        if all("first" in one for one in saved):
+        if not follow and all("first" in one for one in saved):
             first = tuple(
                 Place(entry(one["first"], "epoch", int), entry(one["first"], "position", int))
                 for one in saved
             )
         epoch = entry(state, "epoch", int)
-        return replace(self, streams=streams), _Places(epoch, max(min(step, len(self)), 0), own, first)
+        return replace(self, streams=streams), _Places(epoch, min(step, len(self)), own, first)
 
 
 class Zip(Feed):

@@ -78,7 +78,7 @@ class Selection:
     def without(self, other: "Selection") -> "Selection":
         if not len(other.starts):
             return self
-        cuts = np.unique(np.concatenate([self.starts, self.stops, other.starts, other.stops]))
+        cuts = np.sort(np.concatenate([self.starts, self.stops, other.starts, other.stops]), kind="stable")
         is_kept = (np.diff(self.count_below(cuts)) > 0) & (np.diff(other.count_below(cuts)) == 0)
         return Selection.of_runs(cuts[:-1][is_kept], cuts[1:][is_kept])
 
