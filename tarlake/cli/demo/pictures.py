@@ -17,7 +17,7 @@ _NORMS = {"disc": 2, "square": np.inf}  # a shape is all points within some dist
 
 def tour(scratch: Path, url: str) -> Tour:
     generator = np.random.default_rng(0)
-    points = np.dstack(np.indices((_SIDE, _SIDE)))
+    points = np.moveaxis(np.indices((_SIDE, _SIDE)), 0, -1)
     for name, norm in _NORMS.items():
         (scratch / name).mkdir()
         for number in range(_EACH):

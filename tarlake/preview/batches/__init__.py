@@ -1,0 +1,1 @@
+"""A batch as the model gets it: the page of `stream.show()`."""
