@@ -162,8 +162,8 @@ def _common(name: str, old: Form, new: Form, sources: tuple[int, int]) -> Form:
     ]
     raise InputError(
         f"Cannot mix {name!r}: it is {forms[0]} in source {sources[0]}, but {forms[1]} in source "
-        f"{sources[1]}, and these cannot be stacked. Map the sources to one shape and dtype, or leave it "
-        "out with `select`."
+        f"{sources[1]}, and these cannot be stacked. Map the sources to one shape and dtype, leave it out "
+        "with `select`, or pass alternate=True to take each batch from one source."
     )
 
 
