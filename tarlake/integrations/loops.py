@@ -38,9 +38,9 @@ class Endless:
     def state_dict(self) -> dict[str, Any]:
         return self.stream.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool = False) -> None:
         self.close()
-        self.stream.load_state_dict(state)
+        self.stream.load_state_dict(state, follow)
 
     def close(self) -> None:
         """End the loop's threads and workers."""

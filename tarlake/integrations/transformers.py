@@ -1,12 +1,15 @@
 """Streams in transformers' `Trainer`. Needs the `trainer` extra."""
 
+import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
 
 from tarlake.errors import InputError, MissingExtraError
 from tarlake.extras import require
@@ -23,6 +26,7 @@ if not hasattr(Trainer, "get_resumed_dataloader"):
     )
 
 _ENTRY = "tarlake"  # of `stateful_callbacks`, in a checkpoint's trainer_state.json
+_FOLLOWS = "tarlake_follows"  # another, which is there once a run has been resumed with `follow`
 
 
 class _Inputs(dict[str, Any]):
@@ -42,16 +46,19 @@ class _Fillers(_Inputs):
 class _Checkpoints(TrainerCallback):  # type: ignore[misc]
     """Keeps the stream's state in the Trainer's own, so that the two are saved as one file."""
 
-    def __init__(self) -> None:
+    def __init__(self, follow: bool) -> None:
         self.steps: Endless | None = None
+        self.has_followed = False
+        self._follow = follow
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def load(self, args: Any, state: Any) -> None:
         if self.steps is None or not state.global_step:
             return
         try:
             if _ENTRY not in state.stateful_callbacks:
                 raise InputError("The checkpoint has no stream's state, as StreamTrainer did not save it.")
-            self.steps.load_state_dict(state.stateful_callbacks[_ENTRY])
+            self.steps.load_state_dict(state.stateful_callbacks[_ENTRY], self._follow)
+            self.has_followed = self._follow or _FOLLOWS in state.stateful_callbacks
         except InputError as error:
             if not args.ignore_data_skip:
                 raise InputError(
@@ -61,6 +68,8 @@ class _Checkpoints(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.steps is not None:
             state.stateful_callbacks[_ENTRY] = self.steps.state_dict()
+            if self.has_followed:
+                state.stateful_callbacks[_FOLLOWS] = {}
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.steps is not None:
@@ -73,14 +82,17 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
     The stream's own batch size holds, and its state is in each checkpoint. The model gets only the fields
     that its `forward` names. A filler adds nothing to a loss or a metric. On packs, no token attends to
     another record, and a model in which one would is refused.
+
+    With `follow=True` a checkpoint also resumes on a later version of the data, or with other weights.
     """
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: Any, follow: bool = False, **options: Any) -> None:
         super().__init__(*args, **options)
         collator = options.get("data_collator", args[2] if len(args) > 2 else None)
         if collator is not None and isinstance(self.train_dataset, Feed):
             raise InputError("A stream's batches need no data_collator. Do its work in `stream.map_batch`.")
-        self._checkpoints = _Checkpoints()
+        self._checkpoints = _Checkpoints(follow)
+        self._resumed_from: str | None = None
         self.add_callback(self._checkpoints)
         self._inputs: _Inputs | None = None  # those of the step that is being computed
         self._kept_rows: list[int] = []  # in evaluation, for each process
@@ -95,6 +107,21 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
             return super().get_train_dataloader()
         self._checkpoints.steps = self._loop(Endless, self.train_dataset)
         return self._checkpoints.steps
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """It loads the stream's state, since a change that it follows moves the end of the last epoch."""
+        values = super().set_initial_training_values(args, dataloader)
+        self._checkpoints.has_followed = False
+        if not isinstance(dataloader, Endless) or not self._resumed_from:
+            return values
+        state = TrainerState.load_from_json(os.path.join(self._resumed_from, TRAINER_STATE_NAME))
+        self._checkpoints.load(args, state)
+        if not self._checkpoints.has_followed or args.max_steps > 0:
+            return values
+        _, updates, *others, _ = values  # those of an epoch
+        max_steps = _last_update(dataloader.stream, args, state.global_step, updates)
+        epochs = math.ceil(max_steps / updates) if max_steps > state.global_step else 0
+        return epochs, updates, *others, max_steps
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, Endless):
@@ -164,6 +191,10 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         loss, logits, labels = super().prediction_step(model, inputs, *args, **options)
         self._loss_is_next = loss is not None
         return loss, logits, labels
+
+    def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
+        self._resumed_from = options.get("resume_from_checkpoint")
+        return super()._inner_training_loop(*args, **options)
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], device: Any) -> Any:
         def counted(inputs: Any) -> Any:
@@ -266,6 +297,15 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         return torch.cat(
             [own[:rows] for own, rows in zip(gathered.chunk(len(self._kept_rows)), self._kept_rows)]
         )
+
+
+def _last_update(stream: Feed, args: Any, done: int, updates: int) -> int:
+    """The one that ends the stream's last epoch. Each of Trainer's own epochs has so many `updates`."""
+    each = args.gradient_accumulation_steps
+    left = stream.steps_left + math.ceil((args.num_train_epochs - stream.epoch - 1) * len(stream))
+    epochs, taken = divmod(done, updates)
+    later, batches = divmod(taken * each + max(left, 0), len(stream))
+    return int((epochs + later) * updates + math.ceil(batches / each))
 
 
 def _valid_rows(name: str, value: Any, valid: torch.Tensor) -> Any:
