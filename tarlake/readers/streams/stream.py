@@ -1,7 +1,9 @@
 """`Stream`: batches in an order that can be saved and resumed."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, cast
 
 from numpy.typing import NDArray
@@ -78,6 +80,18 @@ class Stream(Feed):
         if epochs.loops is Loops.RESTART:
             place = Place(0, place.position)
         return epochs.batch_at(place)
+
+    def show(
+        self, file: str | os.PathLike[str] | None = None, step: int = 0, epoch: int = 0, count: int = 8
+    ) -> Any:
+        """Draw `count` examples of the batch `at(step, epoch)`, with their masks, crops and packs.
+
+        It gives a page that a notebook displays, and writes it to `file` if there is one.
+        """
+        drawing = import_module("tarlake.preview.batches.page")  # by name, as `preview` is built on `readers`
+        batch = self.at(step, epoch)
+        title = f"Step {step:,} of epoch {epoch:,}"
+        return drawing.show(self._epochs.ranked(needs_rank=True), batch, title, file, count)
 
     def spec(self) -> dict[str, Spec]:
         """The shape and dtype of each field of a batch."""
