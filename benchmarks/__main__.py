@@ -17,6 +17,7 @@ NAMES = [
     "windows",
     "jpeg",
     "packs",
+    "runs",
     "cluster",
     "start",
     "s3",
