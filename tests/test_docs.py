@@ -6,16 +6,30 @@ import pytest
 import zstandard
 
 import tarlake
+from tests.preview.pages import noise, picture_file
 from tests.support.docs import ROOT, run_page
+from tests.support.foreign import write_tar
 from tests.support.reading import write_numbers
 
 PAGES = ["README.md", "CONTRIBUTING.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 
 
 def test_the_readme_runs(tmp_path):
-    (tmp_path / "input.txt").write_text("The heron crosses the lake at dawn. " * 12)
-    variables = run_page("README.md", tmp_path)
-    assert variables["state"]["position"] == 36 * 12 - 128
+    rows = [{"text": "The heron crosses the lake.\n" * 30, "quality": at / 4} for at in range(5)]
+    (tmp_path / "web.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    picture = picture_file(noise(20, 30, 3), "JPEG")
+    for folder in ("photos/cat", "photos/dog", "shards"):
+        (tmp_path / folder).mkdir(parents=True)
+    for number in range(10):
+        (tmp_path / f"photos/{'dog' if number < 3 else 'cat'}/{number}.jpg").write_bytes(picture)
+        write_tar(
+            tmp_path / f"shards/{number:04d}.tar", {f"{number}.jpg": picture, f"{number}.txt": b"noise"}
+        )
+    found = run_page("README.md", tmp_path, {"gpt2": "char"})
+    assert (found["images"].shape, found["labels"].sum()) == ((10, 3, 224, 224), 3)
+    assert found["state"]["position"] == 10
+    assert next(iter(found["web"]))["input_ids"].shape == (2, 1024)
+    assert next(iter(found["captioned"]))["jpg"].shape == (10, 3, 224, 224)
 
 
 def test_the_page_on_reading_adds_noise_of_the_size_that_it_says(tmp_path):
