@@ -65,6 +65,16 @@ def test_the_rest_of_the_order_keeps_its_places_and_randomness_and_reads_no_old_
     assert (saved(followed), plain(followed)) == (saved(fresh), plain(fresh))
 
 
+def test_records_that_were_fillers_at_their_turn_come_after_all_once_a_restore_brings_them_back(data):
+    stream = data.stream(10)
+    numbers = numbers_in(take(stream, 2))
+    stream = following(delete(data, "label < 5").stream(10), saved(stream))
+    missed = 40 - len(during := numbers_in(take(stream, 4)))
+    stream = following(tarlake.open(data.url, tarlake.restore(data.url, 1)).stream(1), saved(stream))
+    assert stream.steps_left == 40 + missed > 40
+    assert sorted(numbers + during + numbers_in(stream)) == list(range(100))
+
+
 def test_a_state_grows_only_with_the_changes_of_its_epoch(data):
     def make(data):
         return tarlake.mix(
@@ -328,6 +338,13 @@ def other_steps(data):
     return make(5, [1, 2]), stopped(make(10, [1, 1]))
 
 
+def moved_back(data):
+    state = saved(
+        following(tarlake.mix([data.stream(10)], examples=70), stopped(tarlake.mix([data.stream(10)])))
+    )
+    return tarlake.mix([data.stream(10)], examples=70), state | {"position": 0}
+
+
 def restored_packs(data):
     data = write_sequences(f"{data.url}-packs", [[5]] * 20)
     state = stopped(data.pack(8).stream(1))
@@ -350,6 +367,7 @@ def sliced_packs(data):
         (nested, "inside another"),
         (fewer_sources, "give it the weight 0"),
         (other_steps, "same global batch"),
+        (moved_back, "contradict its position"),
         (restored_packs, "brings back records.*on version 2"),
         (sliced_packs, "by their place"),
     ],

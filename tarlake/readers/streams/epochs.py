@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+from tarlake.errors import InputError
 from tarlake.readers.batches.batch import Batch, Step
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.fetch.buffers import Buffers
@@ -186,4 +187,7 @@ class Epochs(ABC):
 
     def place_in(self, state: Mapping[str, Any]) -> Place:
         epoch = entry(state, "epoch", int)
-        return Place(epoch, entry(state, "position", int, most=self.length_of(epoch)))
+        place = Place(epoch, entry(state, "position", int, most=self.length_of(epoch)))
+        if not self.knows(place):
+            raise InputError("This state's changes contradict its position. Pass what `state_dict` returned.")
+        return place

@@ -71,6 +71,8 @@ class Anchored:
 
     def crossed(self, leg: int | None, indices: Ints, low: Ints, high: Ints) -> Crossed:
         latest = self._anchors[-1]
+        if leg is None and self._read is latest:
+            return Crossed(indices, low, high, np.ones(len(indices), bool))
         own = latest if leg is None else self._anchors[leg]
         anchors = own.at(indices)
         is_there = self._dense.has(anchors)
