@@ -85,7 +85,7 @@ def served(stream):
 def test_packs_are_those_of_a_plain_loop(tmp_path_factory, lengths, n, strategy, group_packs, at_once):
     data = write_documents(tmp_path_factory.mktemp("packs") / "data", lengths)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(packing, "GROUP_PACKS", group_packs)
+        patch.setattr(packing, "group_packs", lambda n: group_packs)
         patch.setattr(packing, "_SPANS_AT_ONCE", at_once)
         packs = data.pack(n, strategy, field="tokens")
     expected = expected_packs(lengths, n, strategy, group_packs)
@@ -223,3 +223,10 @@ def test_damage_in_a_pack_names_the_record(tmp_path):
     shard.write_bytes(shard.read_bytes().replace(np.int64(2 * SPAN + 1).tobytes(), bytes(8)))
     with pytest.raises(DamageError, match="'d1'"):
         data.pack(12)[0]
+
+
+def test_long_packs_come_from_smaller_groups(tmp_path):
+    lengths = np.random.default_rng(0).integers(1, 6000, 500).tolist()
+    packs = write_documents(tmp_path / "data", lengths).pack(4097)
+    expected = [[f"d{piece[0]}" for piece in pack] for pack in expected_packs(lengths, 4097, "fit", 128)]
+    assert [pack["__keys__"] for pack in packs] == expected

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any, cast
 
 from numpy.typing import NDArray
@@ -88,10 +87,11 @@ class Stream(Feed):
 
         It gives a page that a notebook displays, and writes it to `file` if there is one.
         """
-        drawing = import_module("tarlake.preview.batches.page")  # by name, as `preview` is built on `readers`
+        from tarlake.preview.batches import page
+
         batch = self.at(step, epoch)
         title = f"Step {step:,} of epoch {epoch:,}"
-        return drawing.show(self._epochs.ranked(needs_rank=True), batch, title, file, count)
+        return page.show(self._epochs.ranked(needs_rank=True), batch, title, file, count)
 
     def spec(self) -> dict[str, Spec]:
         """The shape and dtype of each field of a batch."""

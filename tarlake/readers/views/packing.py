@@ -1,6 +1,6 @@
 """Which rows share a pack, as pure functions of the sequences' lengths.
 
-All selected rows are laid end to end, and cut into groups of about `GROUP_PACKS` packs. Each group is packed
+All selected rows are laid end to end, and cut into groups of about `group_packs` packs. Each group is packed
 by itself, so only its start and its number of packs are kept. docs/format.md specifies it, and saved states
 depend on every detail.
 """
@@ -14,7 +14,6 @@ import numpy as np
 from tarlake import native
 from tarlake.runs import Ints, boundaries, containing, ints, unroll
 
-GROUP_PACKS = 256  # a group's last pack is half empty, and a reader of one pack loads the group's index
 MOST_ROWS = 1 << 30  # of a pack
 
 _SPANS_AT_ONCE = 1 << 16
@@ -38,9 +37,14 @@ class Pieces(NamedTuple):
     rows: Ints
 
 
+def group_packs(n: int) -> int:
+    """A group's last pack is half empty, and a remote reader of one pack fetches all of its group."""
+    return 256 if n <= 4096 else 128
+
+
 def plan(lengths: Iterable[Ints], n: int, fits: bool) -> Groups:
     """The groups of spans whose lengths come a stretch at a time."""
-    reach = GROUP_PACKS * n
+    reach = group_packs(n) * n
     starts = []
     filled = []
     waiting = np.empty((2, 0), np.int64)  # the group and the size of each remainder in the open group

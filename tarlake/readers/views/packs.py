@@ -97,6 +97,11 @@ class Packs(Kind):
         return self.scope.size * len(self) * self._numbers.step // max(int(self.groups.pack[-1]), 1)
 
     @property
+    def least_block(self) -> int:
+        """A block's first and last groups are also fetched for its neighbours."""
+        return 2 * packing.group_packs(self.n) // self._numbers.step if self.fits else 1
+
+    @property
     def identity(self) -> list[int]:
         numbers = self._numbers
         return [-2, self.n, self.fits, numbers.start, numbers.step, len(numbers)]
