@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -164,6 +165,15 @@ def test_every_tensor_is_moved_to_the_device(data, workers):
         "meta"
     }
     assert saved(loader)["step"] == 3
+
+
+def test_workers_are_forked_from_the_loops_own_thread(data, monkeypatch):
+    """Forked from another, they hang once the program has scaled a frame with PyAV."""
+    forking = []
+    fork = os.fork
+    monkeypatch.setattr(os, "fork", lambda: forking.append(threading.current_thread()) or fork())
+    take(data.stream(5).loader(1, device="meta", multiprocessing_context="fork"), 1)
+    assert forking == [threading.current_thread()]
 
 
 def test_pinned_batches_on_the_best_device_are_the_same(data, monkeypatch):

@@ -1,7 +1,8 @@
 """Pinning batches and copying them to a device, in a thread ahead of the loop."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, nullcontext
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -28,9 +29,9 @@ def moved(
         tensor = tensor.pin_memory() if pin and tensor.is_cpu else tensor
         return tensor if device is None else tensor.to(device, non_blocking=is_cuda)
 
-    def copy() -> Generator[Step, None, None]:
+    def copy(first: Iterator[Step]) -> Generator[Step, None, None]:
         with closing(steps), nullcontext() if gpu is None else torch.cuda.device(gpu):
-            for step in steps:
+            for step in chain(first, steps):
                 with torch.cuda.stream(side) if is_cuda else nullcontext():
                     value = _each_tensor(move, step.value)
                 if is_cuda:
@@ -42,7 +43,10 @@ def moved(
         return tensor
 
     def hand_over() -> Generator[Step, None, None]:
-        with ahead(copy(), _BATCHES_AHEAD) as ready:
+        # The first step forks the workers, so it is made here. A child frees what all other threads kept for
+        # themselves, and hangs if that is FFmpeg's scaler, which PyAV keeps for a thread that has used it.
+        first = iter(list(islice(steps, 1)))
+        with ahead(copy(first), _BATCHES_AHEAD) as ready:
             for step in ready:
                 yield step._replace(value=_each_tensor(claim, step.value)) if is_cuda else step
 
