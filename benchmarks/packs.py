@@ -68,34 +68,32 @@ def _stream(folder: Path) -> None:
     with tarlake.Writer(folder / "run", shard_size=SHARD_BYTES, timed=["tokens"]) as writer:
         for number, part in enumerate(parts):
             writer.write(f"{number:09d}", {"tokens.npy": part}, sequence="text")
-    contenders = {
-        "windows": partial(_windows, folder / "run"),
-        "packs, fit": partial(_packs, folder / "documents", "fit"),
-        "packs, cut": partial(_packs, folder / "documents", "cut"),
-    }
-    if importlib.util.find_spec("litdata"):
+    has_litdata = importlib.util.find_spec("litdata")
+    if has_litdata:
         write_litdata(parts, folder / "litdata")
-        contenders["litdata's windows"] = partial(litdata_windows, folder / "litdata")
     into_page_cache(folder)
-    rates = interleaved({name: sustained(rate(one)) for name, one in contenders.items()}, rounds=3)
-    rows = [
-        [name, f"{found * WINDOW / 1e6:,.0f}", f"{found / rates['windows']:.2f}"]
-        for name, found in rates.items()
-    ]
-    table(
-        f"packs: of {WINDOW:,} ids, as int64 inputs and targets",
-        ["Examples", "Million tokens a second", "Share of windows"],
-        rows,
-    )
+    documents = tarlake.open(folder / "documents")
+    views = {
+        "windows": tarlake.open(folder / "run").windows(WINDOW, stride=WINDOW - 1),
+        "packs, fit": documents.pack(WINDOW, "fit"),
+        "packs, cut": documents.pack(WINDOW, "cut"),
+    }
+    columns = []
+    for shifts in (False, True):
+        contenders = {name: partial(_epoch, view, shifts) for name, view in views.items()}
+        if has_litdata:
+            contenders["litdata's windows"] = partial(litdata_windows, folder / "litdata", shifts)
+        rates = interleaved({name: sustained(rate(one)) for name, one in contenders.items()}, rounds=3)
+        columns.append(
+            [f"{one * WINDOW / 1e6:,.0f} ({one / rates['windows']:.2f})" for one in rates.values()]
+        )
+    title = f"packs: of {WINDOW:,} ids, in million tokens a second, and as a share of windows"
+    table(title, ["Examples", "As stored", "With `NextToken`"], list(zip(contenders, *columns)))
 
 
-def _windows(url: Path) -> int:
-    return _epoch(tarlake.open(url).windows(WINDOW, stride=WINDOW - 1))
-
-
-def _packs(url: Path, strategy: str) -> int:
-    return _epoch(tarlake.open(url).pack(WINDOW, strategy))
-
-
-def _epoch(data: tarlake.Dataset) -> int:
-    return sum(len(batch["targets"]) for batch in data.stream(BATCH).map(T.NextToken()))
+def _epoch(data: tarlake.Dataset, shifts: bool) -> int:
+    """Of a new view, which loads its index again, as each epoch of a large corpus must."""
+    stream = data.select("tokens").stream(BATCH)
+    if shifts:
+        stream = stream.map(T.NextToken())
+    return sum(len(batch["tokens"]) for batch in stream)

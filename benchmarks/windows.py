@@ -69,7 +69,7 @@ def write_litdata(tokens: np.ndarray, folder: Path) -> None:
     cache.merge()
 
 
-def litdata_windows(folder: Path) -> int:
+def litdata_windows(folder: Path, shifts: bool = True) -> int:
     from litdata.streaming import StreamingDataset, TokensLoader
 
     data = StreamingDataset(str(folder), item_loader=TokensLoader(block_size=WINDOW), shuffle=True)
@@ -77,6 +77,8 @@ def litdata_windows(folder: Path) -> int:
     count = 0
     while rows := list(islice(windows, BATCH)):
         batch = np.stack(rows)
-        torch.from_numpy(batch[:, :-1].astype(np.int64))
-        count += len(torch.from_numpy(batch[:, 1:].astype(np.int64)))
+        if shifts:
+            torch.from_numpy(batch[:, :-1].astype(np.int64))
+            batch = batch[:, 1:].astype(np.int64)
+        count += len(torch.from_numpy(batch))
     return count

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PACK_BITS = 32 };
+enum { LOW_BITS = 32 }; /* of a number that holds two */
 
 /* `open` has the packs that are not full, in order: each as its room, and then its number. */
 static int64_t place_of(const int64_t *open, int64_t count, int64_t key) {
@@ -15,28 +15,60 @@ static int64_t place_of(const int64_t *open, int64_t count, int64_t key) {
     return low + (count && open[low] < key);
 }
 
-static int fit_all(int64_t *sizes, const int64_t *groups, Py_ssize_t total, int64_t room, int64_t *open) {
+/* Sorts items, each a size and then a place, by falling size. Gives the one of the two arrays that has them. */
+static int64_t *longest_first(int64_t *items, int64_t *spare, int64_t count, int64_t room) {
+    for (int shift = 0; room >> shift; shift += 8) {
+        int64_t starts[256] = {0};
+        for (int64_t at = 0; at < count; at++) {
+            starts[items[at] >> LOW_BITS >> shift & 255]++;
+        }
+        for (int64_t digit = 0, stop = count; digit < 256; digit++) {
+            stop = starts[digit] = stop - starts[digit];
+        }
+        for (int64_t at = 0; at < count; at++) {
+            spare[starts[items[at] >> LOW_BITS >> shift & 255]++] = items[at];
+        }
+        int64_t *sorted = spare;
+        spare = items;
+        items = sorted;
+    }
+    return items;
+}
+
+/* Replaces each size by its pack. `work` has room for three times as many numbers. */
+static void fit_group(int64_t *sizes, int64_t total, int64_t room, int64_t *work) {
+    for (int64_t at = 0; at < total; at++) {
+        work[at] = sizes[at] << LOW_BITS | at;
+    }
+    const int64_t *items = longest_first(work, work + total, total, room);
+    int64_t *open = work + 2 * total;
     int64_t count = 0, packs = 0;
-    for (Py_ssize_t at = 0; at < total; at++) {
-        if (sizes[at] < 1 || sizes[at] > room) {
-            return -1;
-        }
-        if (at && groups[at] != groups[at - 1]) {
-            count = packs = 0;
-        }
-        int64_t need = sizes[at] << PACK_BITS;
+    for (int64_t at = 0; at < total; at++) {
+        int64_t need = items[at] >> LOW_BITS << LOW_BITS;
         int64_t from = place_of(open, count, need);
         if (from == count) {
-            open[count++] = room << PACK_BITS | packs++;
+            open[count++] = room << LOW_BITS | packs++;
         }
         int64_t key = open[from] - need;
-        sizes[at] = (uint32_t)key;
-        if (key >> PACK_BITS) {
+        sizes[(uint32_t)items[at]] = (uint32_t)key;
+        if (key >> LOW_BITS) {
             int64_t to = place_of(open, from, key);
             memmove(open + to + 1, open + to, (from - to) * sizeof *open);
             open[to] = key;
         } else {
             memmove(open + from, open + from + 1, (--count - from) * sizeof *open);
+        }
+    }
+}
+
+static int fit_all(int64_t *sizes, const int64_t *groups, Py_ssize_t total, int64_t room, int64_t *work) {
+    for (Py_ssize_t at = 0, first = 0; at < total; at++) {
+        if (sizes[at] < 1 || sizes[at] > room) {
+            return -1;
+        }
+        if (at + 1 == total || groups[at + 1] != groups[at]) {
+            fit_group(sizes + first, at + 1 - first, room, work);
+            first = at + 1;
         }
     }
     return 0;
@@ -49,14 +81,14 @@ PyObject *best_fit(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "w*y*L", &sizes, &groups, &room)) {
         return NULL;
     }
-    int64_t *open = malloc(sizes.len + 8);
-    if (!open) {
+    int64_t *work = malloc(3 * sizes.len + 8);
+    if (!work) {
         PyErr_NoMemory();
     } else if (groups.len != sizes.len || room > INT32_MAX || sizes.len / 8 > INT32_MAX ||
-               fit_all(sizes.buf, groups.buf, sizes.len / 8, room, open)) {
+               fit_all(sizes.buf, groups.buf, sizes.len / 8, room, work)) {
         PyErr_SetString(PyExc_ValueError, "Each size needs a group, and must fit in a pack.");
     }
-    free(open);
+    free(work);
     PyBuffer_Release(&sizes);
     PyBuffer_Release(&groups);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);

@@ -143,7 +143,7 @@ def test_a_bus_error_ends_a_copy_and_any_other_still_ends_the_process(kernel, tm
     assert "Bus error" in ended.stderr
 
 
-@given(st.data(), st.integers(1, 40))
+@given(st.data(), st.sampled_from([1, 7, 40, 256, 2049, 2**30]))
 def test_the_kernel_packs_as_the_oracle_does(kernel, data, room):
     pairs = data.draw(st.lists(st.tuples(st.integers(0, 2), st.integers(1, room)), max_size=200))
     groups, sizes = np.array(sorted(pairs, key=lambda pair: pair[0]), np.int64).reshape(-1, 2).T

@@ -20,7 +20,7 @@ def cluster(s3_server):
 @pytest.mark.parametrize("converter", sources.CONVERTERS)
 def test_one_worker_two_workers_and_ray_write_the_same(cluster, tmp_path, converter):
     command, found = sources.arguments(converter, tmp_path / "source", 10), []
-    shard_size = "6KB" if converter == "chess" else "32KB"  # its records are grouped
+    shard_size = "6KB" if converter in ("chess", "audio") else "32KB"  # grouped, and compressed
     for name, way in {
         "one": ["--workers", 1],
         "two": ["--workers", 2],

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tarlake import native
-from tarlake.runs import Ints, boundaries, containing, ints, unroll
+from tarlake.runs import Ints, boundaries, containing, grouped, ints, unroll
 
 MOST_ROWS = 1 << 30  # of a pack
 
@@ -99,9 +99,7 @@ def pieces_of(groups: Groups, numbers: Ints, own: Ints, lengths: Ints, n: int, f
     if not fits:
         return Pieces(cuts // n, span, first, rows)
     group = own[span]
-    order = _longest_first(group, rows, n)
-    pack = np.empty_like(order)
-    pack[order] = best_fit(rows[order], group, n) + groups.pack[numbers][group]
+    pack = best_fit(rows, group, n) + groups.pack[numbers][group]
     order = np.argsort(pack, kind="stable")
     return Pieces(pack[order], span[order], first[order], rows[order])
 
@@ -115,34 +113,25 @@ def best_fit(sizes: Ints, groups: Ints, room: int) -> Ints:
 
 
 def best_fit_in_python(sizes: Ints, groups: Ints, room: int) -> Ints:
-    """Each size's pack within its group: the first of the fullest that have room for it, or a new one."""
-    found = []
-    current = None
-    for size, group in zip(sizes.tolist(), groups.tolist()):
-        if group != current:
-            current = group
-            packs: list[tuple[int, int]] = []  # each as its room and its number
-        at = bisect_left(packs, (size, 0))
-        left, pack = packs.pop(at) if at < len(packs) else (room, len(packs))
-        insort(packs, (left - size, pack))
-        found.append(pack)
-    return ints(found)
+    """Each size's pack within its group. `groups` ascend.
+
+    Longest first, each goes into the first of the fullest packs that have room for it, or into a new one.
+    """
+    found = np.empty_like(sizes)
+    for _, own in grouped(groups):
+        packs: list[tuple[int, int]] = []  # each as its room and its number
+        order = own[np.argsort(-sizes[own], kind="stable")]
+        for place, size in zip(order.tolist(), sizes[order].tolist()):
+            at = bisect_left(packs, (size, 0))
+            left, pack = packs.pop(at) if at < len(packs) else (room, len(packs))
+            insort(packs, (left - size, pack))
+            found[place] = pack
+    return found
 
 
 def _fill(remainders: Ints, n: int) -> Ints:
     """For each group that has remainders: its number, the packs that they take, and their rows."""
     groups, sizes = remainders
-    is_head = np.diff(groups, prepend=-1) > 0
-    heads = np.flatnonzero(is_head)
-    own = np.cumsum(is_head) - 1
-    packs = best_fit(sizes[_longest_first(own, sizes, n)], own, n)
+    heads = np.flatnonzero(np.diff(groups, prepend=-1))
+    packs = best_fit(sizes, groups, n)
     return np.stack([groups[heads], np.maximum.reduceat(packs, heads) + 1, np.add.reduceat(sizes, heads)])
-
-
-def _longest_first(groups: Ints, sizes: Ints, n: int) -> Ints:
-    """The stable order by group, and then by falling size. `sort` is many times faster than `argsort`."""
-    ranks = groups * n + (n - sizes)
-    bits = len(sizes).bit_length()
-    if int(ranks.max(initial=0)).bit_length() + bits > 63:
-        return np.argsort(ranks, kind="stable")
-    return np.sort(ranks << bits | np.arange(len(sizes))) & ((1 << bits) - 1)
