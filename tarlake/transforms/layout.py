@@ -25,6 +25,7 @@ class Form(NamedTuple):
     widened: bool = False  # zeros were added to its last axis
     offsets: Sequence[int] = ()  # of its rows from the example's own, if its first axis is known to be time
     changed: bool = False  # its values are not those that the dataset's statistics describe
+    fill: int = 0  # what a mix pads it with, and gives a source that lacks it
 
 
 Forms: TypeAlias = Mapping[str, Form]

@@ -159,12 +159,13 @@ class CausalLM(_OfTokens):
     """From `n` tokens, gives what a transformers model takes: `input_ids`, `position_ids` and `labels`.
 
     All are int64 `[n]`. The model shifts the labels itself. They are -100 wherever there is no loss: for a
-    record's first token, for padding and fillers, and where a stored `loss_mask` is false.
+    record's first token, for padding and fillers, where a stored `loss_mask` is false, and where stored
+    `labels` are -100.
     """
 
     def describe(self, forms: Forms) -> Forms:
         form = Form(_INT64, self._length(forms))
-        given = dict.fromkeys(["input_ids", _POSITIONS, "labels"], form)
+        given = {"input_ids": form, _POSITIONS: form, "labels": form._replace(fill=_IGNORED)}
         if _SEGMENTS in forms and _POSITIONS in forms:
             given[_SEGMENTS] = form._replace(dtype=forms[_SEGMENTS].dtype)
         return {**forms, **given}
@@ -190,7 +191,19 @@ class CausalLM(_OfTokens):
             np.copyto(labels[:, 1:], _IGNORED, where=~is_predicted)
         labels[:, :1] = _IGNORED
         labels[~context.valid] = _IGNORED
+        if getattr(batch.get("labels"), "ndim", 0) == 2:
+            self._keep_ignored(labels, self._widened(batch, context, "labels", tokens.shape, 0), context)
         return _replaced(batch, context, given)
+
+    def _keep_ignored(self, labels: NDArray[Any], stored: NDArray[Any], context: Context) -> None:
+        """A dataset that came tokenized marks its prompts in `labels` of its own."""
+        has_stored = context.present("labels")[:, None]
+        labels[has_stored & (stored == _IGNORED)] = _IGNORED
+        if (has_stored & (labels != _IGNORED) & (labels != stored)).any():
+            raise InputError(
+                f"CausalLM would replace `labels` that are not {self.field!r} itself or -100, as shifted "
+                "ones are not. Leave them out with `select`, or give them another name with `rename`."
+            )
 
 
 def _replaced(batch: Values, context: Context, given: Arrays) -> Values:

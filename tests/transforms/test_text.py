@@ -102,6 +102,13 @@ def test_labels_are_unshifted_and_ignored_wherever_there_is_no_loss():
         T.CausalLM().batch(PACK | {"loss_mask": SAID["loss_mask"] / 2})
 
 
+def one_of_each(mixed):
+    """A batch with one example of each source, in their order."""
+    batch = next(iter(mixed))
+    _, rows = np.unique(batch["__source__"], return_index=True)
+    return {name: value[rows].tolist() for name, value in batch.items() if torch.is_tensor(value)}
+
+
 @pytest.mark.parametrize("maps_first", [False, True])
 def test_in_a_mix_with_packed_chats_documents_and_windows_are_learned_whole(tmp_path, data, maps_first):
     with tarlake.Writer(tmp_path / "chats", timed=["tokens", "loss_mask"]) as writer:
@@ -117,3 +124,37 @@ def test_in_a_mix_with_packed_chats_documents_and_windows_are_learned_whole(tmp_
     whole = [-100, 11, 12, 13, 65535]
     assert batch["labels"][order].tolist() == [[-100, -100, 3, -100, -100], whole, whole]
     assert batch["position_ids"][order].tolist() == [[0, 1, 2, 0, 0], [0, 1, 2, 3, 4], [0, 1, 2, 3, 4]]
+
+
+def test_beside_packs_a_window_is_one_piece_and_a_packs_padding_has_no_loss(tmp_path, data):
+    with tarlake.Writer(tmp_path / "chats", timed=["tokens", "loss_mask"]) as writer:
+        writer.write("a", {"tokens.npy": np.arange(4, dtype=np.uint16), "loss_mask.npy": np.arange(4) > 1})
+    streams = [data[:1].pack(4).stream(16), tarlake.open(tmp_path / "chats").windows(4).stream(16)]
+    batch = one_of_each(tarlake.mix(streams, examples=16))
+    assert batch["segment_ids"] == [[1, 1, 1, 0], [1, 1, 1, 1]]
+    assert batch["position_ids"] == [[0, 1, 2, 0], [0, 1, 2, 3]]
+    assert batch["loss_mask"] == [[1, 1, 1, 0], [0, 0, 1, 1]]
+    batch = one_of_each(tarlake.mix([stream.map(T.NextToken()) for stream in streams], examples=16))
+    assert batch["segment_ids"] == [[1, 1, 1]] * 2
+    assert batch["position_ids"] == [[0, 1, 2]] * 2
+
+
+@pytest.mark.parametrize("after", [T.CausalLM(), lambda example: example])
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_mix_pads_labels_with_no_loss(data, after, is_inside):
+    streams = [view.stream(16).map(T.CausalLM()) for view in (data[:1], data[1:])]
+    if is_inside:
+        mixed = tarlake.mix([stream.map(after) for stream in streams], examples=16)
+    else:
+        mixed = tarlake.mix(streams, examples=16).map(after)
+    assert one_of_each(mixed)["labels"] == [[-100, 11, 12], [-100, 65535, -100]]
+
+
+def test_stored_labels_keep_their_prompts_out_of_the_loss_and_shifted_ones_are_refused():
+    no = -100
+    stored = np.array([[no, no, 7, 0, 8, no, 3, 0]])
+    assert T.CausalLM().batch(PACK | {"labels": stored})["labels"].tolist() == [
+        [no, no, 7, no, no, no, 3, no]
+    ]
+    with pytest.raises(InputError, match="would replace `labels`"):
+        T.CausalLM().batch(PACK | {"labels": np.roll(PACK["tokens"], -1)})

@@ -39,7 +39,7 @@ class Merger:
                     form = form._replace(masks=_masked_by(name, batch.values))
                 forms[name] = _common(name, forms.get(name, form), form, (origins.setdefault(name, at), at))
         for name, form in forms.items():
-            if name + IS_PAD in forms and (form.shape or ())[:1] == (None,):
+            if name + IS_PAD in forms and _varies(form):
                 forms[name + IS_PAD] = forms[name + IS_PAD]._replace(shape=(None,))
         return cls(forms | {SOURCE: Form(np.dtype(np.int64), ())})
 
@@ -81,17 +81,21 @@ class Merger:
                 if form.padded and name + LENGTH not in batch.values:  # only another source pads it
                     given[name + LENGTH].append((places, np.full(len(places), np.shape(column[0])[:1] or 1)))
         merged.values = {name: _stack(form, given[name], count) for name, form in self.forms.items()}
-        for name, form in self.forms.items():
-            if name + IS_PAD in self.forms and (form.shape or ())[:1] == (
-                None,
-            ):  # it is as long as its field
-                is_pad = merged.values[name + IS_PAD]
-                lack = max(merged.values[name].shape[1] - is_pad.shape[1], 0)
-                merged.values[name + IS_PAD] = np.pad(is_pad, [(0, 0), (0, lack)])
+        self._widen_pad_masks(merged.values)
+        if "__keys__" in self.forms:
+            _number_unpacked(merged)
         merged.values["__key__"] = Texts(merged.values["__key__"])
         if not merged.values["__valid__"].all():
             merged.valid = merged.values["__valid__"].copy()
         return merged
+
+    def _widen_pad_masks(self, values: dict[str, Any]) -> None:
+        """Make each `<field>_is_pad` as long as its field."""
+        for name, form in self.forms.items():
+            if name + IS_PAD in self.forms and _varies(form):
+                is_pad = values[name + IS_PAD]
+                lack = max(values[name].shape[1] - is_pad.shape[1], 0)
+                values[name + IS_PAD] = np.pad(is_pad, [(0, 0), (0, lack)])
 
     def _add_masks(self, batch: Batch) -> None:
         """Give a source the masks that others have of its fields. They are true but for its padding."""
@@ -106,8 +110,24 @@ class Merger:
                 mask[np.arange(shape[1]) >= to_array(lengths)[:, None]] = 0
                 if form.padded:
                     batch.values[name + LENGTH] = lengths
+            segments = to_array(batch.values.get("segment_ids"))
+            if "__keys__" in batch.values and np.shape(segments) == shape:
+                mask[segments == 0] = 0
             mask[batch.lacking.get(form.masks, False)] = 0
             batch.values[name] = mask
+
+
+def _varies(form: Form) -> bool:
+    """Whether its first axis is padded to the batch's longest."""
+    return form.shape is not None and form.shape[:1] == (None,)
+
+
+def _number_unpacked(merged: Batch) -> None:
+    """Beside packs, an example of another source is one piece. With zeros it would be all padding."""
+    for name in merged.lacking.keys() & {"segment_ids", "position_ids"}:
+        ids = merged.values[name]
+        if getattr(ids, "ndim", 0) == 2:
+            ids[merged.lacking[name]] = 1 if name == "segment_ids" else np.arange(ids.shape[1])
 
 
 def _masked_by(name: str, values: Mapping[str, Any]) -> str:
@@ -190,6 +210,8 @@ def _stack(form: Form, given: list[tuple[Ints, Any]], count: int) -> Any:
         for axis, size in enumerate(form.shape, 1)
     ]
     stacked = np.zeros((count, *shape), form.dtype)
+    if form.fill:
+        stacked[...] = form.fill
     for places, column in given:
         corner: Any = (places, *map(slice, column.shape[1:]))
         stacked[corner] = column
