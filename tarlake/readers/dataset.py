@@ -16,6 +16,7 @@ from tarlake.manifests.schema import Schema
 from tarlake.readers.batches import collate
 from tarlake.readers.batches.stages import Pipeline
 from tarlake.readers.batches.summary import Summary
+from tarlake.readers.batches.texts import PackKeys
 from tarlake.readers.fetch import reader
 from tarlake.readers.notebook import notebook
 from tarlake.readers.order.order import DEFAULT_LANES, MOST_LANES, block_examples
@@ -319,6 +320,9 @@ class Dataset:
         if not len(indices):
             return []
         examples = collate.split(reader.read(self._view, indices), reader.layout_of(self._view))
+        if self._view.kind.packed_rows:
+            for example in examples:
+                example["__keys__"] = PackKeys(example["__keys__"])
         if renames := self._view.renames:
             examples = [relabelled(example, renames) for example in examples]
         if len(examples) == 1:

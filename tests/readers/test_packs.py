@@ -230,3 +230,23 @@ def test_long_packs_come_from_smaller_groups(tmp_path):
     packs = write_documents(tmp_path / "data", lengths).pack(4097)
     expected = [[f"d{piece[0]}" for piece in pack] for pack in expected_packs(lengths, 4097, "fit", 128)]
     assert [pack["__keys__"] for pack in packs] == expected
+
+
+def test_statistics_leave_out_the_padding(tmp_path):
+    data = write_documents(tmp_path / "data", [3, 7, 5])
+    rows = np.concatenate([example["tokens"] for example in data])
+    measured = data.pack(9).stream(2).statistics("tokens")["tokens"]
+    assert (measured["count"], measured["min"]) == (len(rows), rows.min())
+    assert measured["mean"] == pytest.approx(rows.mean())
+
+
+@pytest.mark.parametrize("lengths", [[5, 4, 6, 3], [9, 4, 3]])
+def test_a_plain_dataloader_keeps_each_packs_keys_together(tmp_path, lengths):
+    from torch.utils.data import DataLoader
+
+    packs = write_documents(tmp_path / "data", lengths).pack(9)
+    (batch,) = DataLoader(packs, batch_size=2)
+    held = [
+        list(dict.fromkeys(f"d{row // SPAN - 1}" for row in own if row)) for own in batch["tokens"].tolist()
+    ]
+    assert batch["__keys__"] == held

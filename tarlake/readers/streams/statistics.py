@@ -97,6 +97,8 @@ class _Meter:
         is_pad = copy_to_array(batch.values.get(name + IS_PAD))
         if lengths is not None:
             is_real &= lengths > 0
+        if is_pad is None:
+            is_pad = _padding_of_packs(batch, values)
         has_time = self._form.offsets or is_pad is not None or self._varies(lengths)
         if values.ndim < 2 or not has_time:
             return np.asarray(values[is_real])
@@ -115,3 +117,11 @@ class _Meter:
     def _varies(self, lengths: Any) -> bool:
         """Whether `_length` tells of a first axis that varies, and not just of a field that is optional."""
         return lengths is not None and (self._form.shape is None or self._form.shape[:1] == (None,))
+
+
+def _padding_of_packs(batch: Batch, values: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """None unless these values have an entry for each row of a pack."""
+    segments = copy_to_array(batch.values.get("segment_ids"))
+    if "__keys__" not in batch.values or np.shape(segments) != values.shape[:2]:
+        return None
+    return np.asarray(segments == 0)
