@@ -190,3 +190,31 @@ def test_the_page_on_tables_runs(tmp_path):
         (tmp_path / f"photos/{at}.png").write_bytes(picture("PNG", at))
     batch = run_page("docs/tables.md", tmp_path)["batch"]
     assert dict(zip(batch["weight"].tolist(), batch["image"])) == {at: picture("PNG", at) for at in (1, 3)}
+
+
+@pytest.mark.parametrize("first", ["5.1,3.5,1.4,setosa", "7,0,0,0", "1,2,3,4", "a.jpg,cat,0,-1e-3"])
+def test_a_csv_without_a_header_is_refused_and_loses_no_row(tmp_path, first):
+    (source := tmp_path / "a.csv").write_text(f"{first}\n5,6,7,8\n")
+    with pytest.raises(InputError, match=r"a\.csv, line 1, .* seems to have no header"):
+        write_table(source, tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    "header", ["0,1,2", ",0,1", "0,1,label", "2019,2020,2021", "sample,400.5,401", "a,b,7"]
+)
+def test_numbers_that_people_name_columns_by_are_a_header(tmp_path, header):
+    (source := tmp_path / "a.csv").write_text(f"{header}\n5,6,7\n")
+    write_table(source, tmp_path / "data")
+    assert list(metadata(tmp_path / "data")[0].values())[1:] == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}, {"version": 1, "data": [{"a": 1}, {"a": 2}]}],
+)
+def test_a_table_inside_one_json_object_is_refused_unless_it_is_meant_as_a_row(tmp_path, table):
+    (source := tmp_path / "a.json").write_text(json.dumps(table))
+    with pytest.raises(InputError, match="one object with a table inside"):
+        write_table(source, tmp_path / "data")
+    write_table(source, tmp_path / "data", format="jsonl")
+    assert len(tarlake.open(tmp_path / "data")) == 1

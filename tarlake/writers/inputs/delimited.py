@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tarlake.writers.inputs import decoding
@@ -13,6 +14,8 @@ _DELIMITERS = ",\t;|"
 _ONE_COLUMN = "\x1f"  # a delimiter that no text has
 _DECLARATION = re.compile(r'"?sep=(.)"?\n')  # a first line that Excel understands
 _WORD = re.compile(r"[^\W\d]\w*")
+_NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
+_YEARS = range(1700, 2200)
 _BLANKS = " \t\n\ufeff\x1a"
 _REMEDY = (
     "Quote each value that has a delimiter, a quote or a line end, or copy the file again if it was cut."
@@ -88,6 +91,22 @@ def is_table(head: str, column: str | None) -> bool:
     if column is None:
         return are_words and is_even
     return is_even or fitting == [True]
+
+
+def seems_a_row(names: list[str]) -> bool:
+    """Whether a first line is half numbers or more, and they are not ones that people name columns by.
+
+    Those are pandas' 0, 1, 2, years, and a rising scale after a name, as of wavelengths.
+    """
+    numbers = [float(name.replace(",", ".")) for name in names if _NUMBER.fullmatch(name)]
+    words = sum(map(bool, names)) - len(numbers)
+    if not numbers or len(numbers) < words:
+        return False
+    is_rising = all(low < high for low, high in pairwise(numbers))
+    are_counted = numbers == list(range(len(numbers))) and (len(numbers) > 1 or not words)
+    are_years = all(number in _YEARS for number in numbers)
+    is_scale = len(numbers) > 1 and not _NUMBER.fullmatch(names[0])
+    return not (is_rising and (are_counted or are_years or is_scale))
 
 
 def _names(line: str, delimiter: str) -> list[str]:

@@ -213,6 +213,12 @@ class Reader:
             return None
         usual = "\t" if span.form is Form.tsv else ","
         layout = delimited.layout(decoding.lines(self.text(span)), self.column, usual)
+        if not self.columns and delimited.seems_a_row(layout.names):
+            raise BadRow(
+                layout.lines,
+                "has numbers where the columns' names should be, so the file seems to have no header. Add a "
+                "first line that names each column by a word.",
+            )
         for name, count in Counter(layout.names).items():
             if count > 1 and (paths is None or name in paths):
                 raise BadRow(layout.lines, f"has the column {name!r} more than once. Rename the others.")

@@ -13,6 +13,7 @@ from tarlake.shards.checksums import file_hash
 from tarlake.writers.conversion import Conversion, Settings
 from tarlake.writers.images.preparing import prepared
 from tarlake.writers.inputs.decoding import BadRow
+from tarlake.writers.inputs.forms import Form
 from tarlake.writers.inputs.sources import Location, Locations
 from tarlake.writers.rows import labels
 from tarlake.writers.rows.batches import Rows
@@ -75,6 +76,7 @@ def write_table(
     with RowJob(job, reader, tables, key) as rows:
         rows.survey([], None, partial(facts.of_rows, files))
         found = rows.found
+        _refuse_wrapped_table(reader, tables, found.rows)
         if found.rows and (unknown := {*file_names, *as_fields, *as_timed}.difference(found.names)):
             raise InputError(
                 f"No row has {listing(sorted(unknown))}. The columns are {listing(found.names)}."
@@ -134,6 +136,30 @@ class _Encoder:
                 "it, or pass --skip-undecodable, which leaves such rows out and counts them.",
             ) from None
         return True
+
+
+def _refuse_wrapped_table(reader: Reader, tables: list[Span], row_count: int) -> None:
+    """JSON may hold a whole table in one object: by columns, as pandas saves it, or under a name."""
+    if row_count != len(tables):
+        return
+    for span in tables:
+        if span.source.suffix != ".json" or reader.form is Form.jsonl or not span.source.named:
+            continue
+        for rows in reader.batches(span, None):
+            if _holds_rows([rows.column(name)[0] for name in rows.names()]):
+                raise InputError(
+                    f"{span.source} is one object with a table inside, and would become a single record. "
+                    "Save it with an object for each row, as in to_json(orient='records'). If it is one "
+                    "row, save it on one line and pass --format jsonl."
+                )
+
+
+def _holds_rows(values: list[Any]) -> bool:
+    are_columns = len(values) > 1 and all(
+        isinstance(value, dict) and len(value) > 1 and value.keys() == values[0].keys() for value in values
+    )
+    lists = [value for value in values if isinstance(value, list) and len(value) > 1]
+    return are_columns or any(isinstance(value[0], dict) for value in lists)
 
 
 def _without_fields(columns: dict[str, Any]) -> list[int]:
