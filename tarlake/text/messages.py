@@ -65,7 +65,8 @@ def parsed(value: Any) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(value, strict=False)
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(value)
+            # NumPy parts the objects of an array by line ends, which Python never prints inside a text.
+            return ast.literal_eval(value.replace("}\n {", "}, {"))
     return value
 
 

@@ -32,6 +32,8 @@ def find(name: str) -> Tokenizer:
 
 def find_for_chats(name: str) -> tuple[HuggingFaceTokenizer, Template]:
     """The tokenizer `hf:NAME-OR-FOLDER`, and its chat template."""
+    if "/" in name and not name.startswith("hf:"):
+        raise InputError(f"The tokenizer {name!r} is unknown. For a model or a folder, write hf:{name}.")
     loaded = _transformers(_place(name)) if name.startswith("hf:") else None
     if loaded is None or not loaded.chat_template:
         raise InputError(

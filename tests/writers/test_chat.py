@@ -6,6 +6,7 @@ import pickle
 from functools import cache
 from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -188,3 +189,15 @@ def test_an_append_takes_the_datasets_template_and_documents_among_chats_are_lea
     write_documents(tmp_path / "b.jsonl", tmp_path / "plain", tokenizer="char")
     with pytest.raises(InputError, match="has no chats"):
         write(more, tmp_path / "plain", mode="append")
+
+
+def test_a_models_name_without_its_prefix_gets_the_remedy(tmp_path):
+    with pytest.raises(InputError, match="write hf:owner/model"):
+        write(
+            save(tmp_path / "a.jsonl", [{"messages": CHATS[0]}]), tmp_path / "data", tokenizer="owner/model"
+        )
+
+
+def test_a_cell_may_hold_messages_as_numpy_prints_them():
+    messages = turns("a}\n {b" * 20, "c" * 80)
+    assert chat_of(str(np.array(messages))).messages == messages
