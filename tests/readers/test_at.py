@@ -72,3 +72,22 @@ def test_a_remote_step_fetches_its_own_records_alone(bucket, proxy):
 def test_a_step_that_does_not_exist_is_refused(data, call, message):
     with pytest.raises(InputError, match=message):
         call(data)
+
+
+@pytest.mark.parametrize("options", [{}, {"restart": True}, {"shuffle": False}, {"drop_last": True}])
+def test_a_zip_gives_the_batches_of_any_step(tmp_path, options):
+    numbers = write_numbers(tmp_path / "numbers", 22)
+    zipped = tarlake.zip(numbers[:9].stream(3, **options), numbers.stream(4, **options), until=4)
+    steps = [[batch["__key__"] for batch in batches] for _ in range(3) for batches in zipped]
+    assert [[batch["__key__"] for batch in zipped.at(step)] for step in range(12)] == steps
+    assert [batch["__key__"] for batch in zipped.at(1, epoch=2)] == steps[9]
+
+
+def test_a_zip_that_was_resumed_with_another_batch_refuses(tmp_path):
+    numbers = write_numbers(tmp_path / "numbers", 22)
+    zipped = tarlake.zip(numbers.stream(3), numbers.stream(4))
+    next(iter(zipped))
+    other = tarlake.zip(numbers.stream(5), numbers.stream(4))
+    other.load_state_dict(zipped.state_dict())
+    with pytest.raises(InputError, match="another global batch"):
+        other.at(0)

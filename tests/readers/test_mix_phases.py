@@ -172,3 +172,11 @@ def started(mix):
 def test_a_bad_plan_or_state_is_explained(data, build, message):
     with pytest.raises(InputError, match=message):
         build(data)
+
+
+def test_a_count_may_be_a_whole_float_or_the_text_that_json_makes_of_it(data):
+    expected = numbers_in(mixed(data, 50, {0: [1, 0], 700: [0, 1]}))
+    assert numbers_in(mixed(data, 50, {0: [1, 0], 7e2: [0, 1]})) == expected
+    assert numbers_in(mixed(data, 50, {"0": [1, 0], "700": [0, 1]})) == expected
+    with pytest.raises(InputError, match="the same count"):
+        mixed(data, 50, {0: [1, 0], "0": [0, 1]})

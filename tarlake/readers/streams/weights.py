@@ -17,7 +17,9 @@ def checked(weights: Any, count: int) -> Weights:
     """From a list of `count` weights, or a dict of such lists."""
     if not isinstance(weights, Mapping):
         return ((0, _shares(weights, count)),)
-    starts = [whole_number("A key of `weights`, a count of examples,", key, 0, 2**62) for key in weights]
+    starts = list(map(_start, weights))
+    if len(set(starts)) < len(starts):
+        raise InputError(f"Two keys of `weights` are the same count, in {list(weights)!r:.80}. Keep one.")
     if 0 not in starts:
         raise InputError(
             "A dict of weights is keyed by the examples received so far, and needs the key 0 for the start, "
@@ -52,6 +54,13 @@ def for_amounts(amounts: Sequence[float]) -> Shares:
     """The shares that deal about these amounts. It is empty if none is above 0."""
     shares = in_proportion([max(amount, 0) for amount in amounts])
     return tuple(share * (share >= LEAST_SHARE) for share in shares) if any(shares) else ()
+
+
+def _start(key: Any) -> int:
+    """People write 1e9, and a dict from JSON has its keys as text."""
+    if (isinstance(key, float) and key.is_integer()) or (isinstance(key, str) and key.isdecimal()):
+        key = int(key)
+    return whole_number("A key of `weights`, a count of examples,", key, 0, 2**62)
 
 
 def _shares(weights: Any, count: int) -> Shares:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from tarlake.errors import InputError, whole_number
 from tarlake.readers.batches.batch import Step
@@ -66,6 +66,10 @@ class _Zipped:
         own = tuple(stream.advanced(one, steps) for stream, one in builtins.zip(self.streams, place.own))
         return _Places(place.epoch, place.step + steps, own, place.first)
 
+    def leads_to(self, place: _Places) -> bool:
+        """Whether its own steps, from its origin on, come to this place."""
+        return self.advanced(self.origin, place.epoch * len(self) + place.step).own == place.own
+
     def started(self, epoch: int, place: _Places) -> tuple[Self, _Places]:
         zipped = self
         if (epoch, 0) < place[:2] or (epoch == place.epoch and place.first not in (None, place.own)):
@@ -76,7 +80,7 @@ class _Zipped:
                 stream.rewound(own) for stream, own in builtins.zip(self.streams, self.origin.own)
             )
             zipped = replace(self, streams=streams)
-            if epoch and zipped.advanced(self.origin, place.epoch * len(self) + place.step).own != place.own:
+            if epoch and not zipped.leads_to(place):
                 raise InputError(
                     "This zip was resumed with another global batch or on changed data, so it cannot tell "
                     f"where its streams stood at the start of epoch {epoch}. Load a state saved then."
@@ -133,11 +137,27 @@ class _Zipped:
 
 
 class Zip(Feed):
-    """An iterable of tuples of batches, with a stream's `state_dict`, `set_epoch`, `loader` and `metrics`."""
+    """An iterable of tuples of batches, with a stream's state, `set_epoch`, `at`, `loader` and `metrics`."""
 
     def __repr__(self) -> str:
         epoch, step, own, _ = self._cursor.place
         return f"<Zip of {len(own)} streams, at step {step:,} of {len(self):,} in epoch {epoch}>"
+
+    def at(self, step: int, epoch: int = 0) -> tuple[Any, ...]:
+        """Like `Stream.at`, with a batch of each stream."""
+        zipped = cast(_Zipped, self._cursor.description).ranked(needs_rank=True)
+        most = 2**62 // zipped.width
+        step = whole_number("step", step, 0, most)
+        step += whole_number("epoch", epoch, 0, (most - step) // len(zipped)) * len(zipped)
+        if zipped.loops is Loops.RESTART:
+            step %= len(zipped)
+        elif zipped.has_changes or not zipped.leads_to(self._cursor.place):
+            raise InputError(
+                "This zip was resumed with another global batch or on changed data, so it cannot tell where "
+                "its streams stood at a step. Load a checkpoint from before that step, and loop up to it."
+            )
+        places = zipped.advanced(zipped.origin, step).own
+        return tuple(stream.batch_at(place) for stream, place in builtins.zip(zipped.streams, places))
 
 
 def zip(*streams: Stream, until: Literal["shortest", "longest"] | int = "shortest") -> Zip:
