@@ -12,9 +12,8 @@ from typing import Any
 import torch
 
 from tarlake.errors import InputError
+from tarlake.integrations.labels import IGNORED, check_tokens, ignore_padding
 from tarlake.tensors import to_tensors
-
-IGNORED = -100  # a label with no loss
 
 _PIECE = 4  # tokens in each record of a probe
 _MOST_ROWS = 2  # flash attention keeps records apart in one row, but not in several
@@ -34,6 +33,7 @@ def model_inputs(model: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
     forward passes on the first call.
     """
     values = to_tensors(batch)
+    ignore_padding(values)
     named = parameters_of(model)
     device = next(model.parameters()).device
     inputs = {
@@ -41,6 +41,7 @@ def model_inputs(model: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if name in named
     }
+    check_tokens(model, values, inputs)
     if "labels" in inputs and "__valid__" in values:
         inputs["labels"] = inputs["labels"].clone()
         inputs["labels"][~values["__valid__"].to(device)] = IGNORED

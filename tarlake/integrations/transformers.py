@@ -14,6 +14,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 from tarlake.errors import InputError, MissingExtraError
 from tarlake.extras import require
 from tarlake.integrations import packs
+from tarlake.integrations.labels import IGNORED, check_tokens, ignore_padding
 from tarlake.integrations.loops import Endless, FromTheStart, check_ranks
 from tarlake.readers.streams.feed import Feed
 from tarlake.readers.streams.stream import Stream
@@ -201,7 +202,7 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
             if not isinstance(inputs, _Fillers):
                 return inputs
             names = inputs.keys() & {"labels", "shift_labels"}
-            return {**inputs, **{name: torch.full_like(inputs[name], packs.IGNORED) for name in names}}
+            return {**inputs, **{name: torch.full_like(inputs[name], IGNORED) for name in names}}
 
         items = super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
         return items.clamp(min=1) if torch.is_tensor(items) else items
@@ -234,6 +235,7 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         values = to_tensors(batch)
         if "label" in values and "label" not in named:  # as Trainer's own collator has it
             values.setdefault("labels", values.pop("label"))
+        ignore_padding(values)
         valid = values["__valid__"]
         keeps_all = not self.args.remove_unused_columns
         inputs = _Inputs() if valid.any() else _Fillers()
@@ -242,9 +244,10 @@ class StreamTrainer(Trainer):  # type: ignore[misc]
         for name, value in values.items():
             if name in named or (keeps_all and not name.startswith("__")):
                 inputs[name] = _valid_rows(name, value, valid) if 0 < inputs.rows < len(valid) else value
+        check_tokens(self.model, values, inputs)
         inputs.terms = inputs.rows
         if inputs.rows and "position_ids" in values and getattr(inputs.get("labels"), "ndim", 0) == 2:
-            inputs.terms = int((inputs["labels"][:, 1:] != packs.IGNORED).sum())
+            inputs.terms = int((inputs["labels"][:, 1:] != IGNORED).sum())
         inputs.is_packed = packs.is_packed(values)
         if inputs.is_packed:
             packs.keep_apart(inputs, named)

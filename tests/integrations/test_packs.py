@@ -149,3 +149,32 @@ def test_the_page_on_documents_and_chats_runs(tmp_path):
     found = run_page("docs/language-models.md", tmp_path)
     assert (len(found["good"]), found["learned"]) == (4, "Paris.<|im_end|>")
     assert found["loss"].item() == pytest.approx(np.log(50257), abs=0.2)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_stored_labels_give_the_loss_of_the_records_one_at_a_time(tmp_path, is_packed):
+    records = [([3, 4, 5, 9], [-100, -100, 5, 9]), ([6, 7], [6 if is_packed else -100, 7])]
+    with tarlake.Writer(tmp_path / "data", timed=["input_ids", "labels"]) as writer:
+        for number, (ids, labels) in enumerate(records):
+            writer.write(f"r{number}", {"input_ids.npy": np.array(ids), "labels.npy": np.array(labels)})
+    data = tarlake.open(tmp_path / "data")
+    stream = (data.pack(8) if is_packed else data).stream(2)
+    config = transformers.GPT2Config(vocab_size=10, n_embd=8, n_layer=1, n_head=1, initializer_range=0.5)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    first, second = (model(torch.tensor([ids]), labels=torch.tensor([own])).loss for ids, own in records)
+    expected = pytest.approx((2 * first + second).item() / 3, abs=1e-5)
+    assert model(**model_inputs(model, stream.at(0))).loss.item() == expected
+    args = transformers.TrainingArguments(tmp_path / "out", use_cpu=True, report_to=[])
+    assert StreamTrainer(model, args, eval_dataset=stream).evaluate()["eval_loss"] == expected
+
+
+def test_tokens_that_no_transform_made_into_inputs_are_refused_with_the_remedy(numbers, tmp_path):
+    model = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=10, n_embd=8, n_layer=1, n_head=1)
+    )
+    stream = numbers[0].pack(8).stream(2)
+    args = transformers.TrainingArguments(tmp_path / "out", use_cpu=True, report_to=[])
+    with pytest.raises(InputError, match=r"map\(T\.CausalLM"):
+        model_inputs(model, stream.at(0))
+    with pytest.raises(InputError, match=r"map\(T\.CausalLM"):
+        StreamTrainer(model, args, train_dataset=stream).train()
