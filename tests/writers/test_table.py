@@ -218,3 +218,9 @@ def test_a_table_inside_one_json_object_is_refused_unless_it_is_meant_as_a_row(t
         write_table(source, tmp_path / "data")
     write_table(source, tmp_path / "data", format="jsonl")
     assert len(tarlake.open(tmp_path / "data")) == 1
+
+
+def test_whole_numbers_that_another_rows_floats_would_round_are_refused(tmp_path):
+    source = save(tmp_path / "a.jsonl", [{"v": [1.5]}, {"v": [7]}, {"v": [2**60 + 1]}])
+    with pytest.raises(InputError, match=r"line 3, has whole numbers in 'v' that would lose digits"):
+        write_table(source, tmp_path / "data")

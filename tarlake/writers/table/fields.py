@@ -43,7 +43,9 @@ class Stored:
                 return self._files(span, rows, files)
             case "array":
                 arrays = lists.with_arrays(rows, self.column)
-                return [None if one is None else self._array(one) for one in arrays]
+                return [
+                    None if one is None else self._array(line, one) for line, one in zip(rows.lines, arrays)
+                ]
             case "json" | "msgpack":
                 dump = _json if self.kind == "json" else _msgpack
                 return [None if one is None else dump(one) for one in lists.plain_values(rows, self.column)]
@@ -57,8 +59,15 @@ class Stored:
                     return np.array(numbers, kind)
                 return [None if one is None else np.array(one, kind) for one in numbers]
 
-    def _array(self, array: Any) -> Any:
-        return array.astype(self.dtype, copy=False).reshape(len(array), *self.inner)
+    def _array(self, line: int, array: Any) -> Any:
+        stored = array.astype(self.dtype, copy=False)
+        if array.dtype.kind in "iu" and lists.is_rounded(stored):
+            raise BadRow(
+                line,
+                f"has whole numbers in {self.column!r} that would lose digits, since other rows make that "
+                f"column {self.dtype}. Save them as text, or in a column of their own.",
+            )
+        return stored.reshape(len(array), *self.inner)
 
     def _files(self, span: Span, rows: Rows, files: Files) -> list[Any]:
         given = files.given(rows, self.column)

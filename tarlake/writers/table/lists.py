@@ -33,9 +33,9 @@ def with_arrays(rows: Rows, column: str) -> list[Any]:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
-        kind
-    )
+    if pa.types.is_map(kind):  # Arrow counts it as a list of pairs
+        return False
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def _dtype_inside(kind: pa.DataType) -> np.dtype[Any] | None:
@@ -68,11 +68,11 @@ def _array(values: list[Any], dtype: np.dtype[Any] | None) -> Any:
         array = np.array(values)
     except ValueError:  # its lists differ in length
         return values
-    if array.dtype.kind not in "biuf" or (type(first) is int and _is_rounded(array)):
+    if array.dtype.kind not in "biuf" or (type(first) is int and is_rounded(array)):
         return values
     return array if dtype is None else array.astype(dtype)
 
 
-def _is_rounded(array: Any) -> bool:
+def is_rounded(array: Any) -> bool:
     """Whether whole numbers may have lost digits, as those beside a float or past 63 bits do."""
     return bool(array.dtype.kind == "f" and (np.abs(array) >= 2**53).any())
