@@ -21,6 +21,8 @@ _WHITE = np.float32(255)
 class PatchMask(Transform):
     """From uint8 frames `[T, H, W]` or `[T, H, W, C]`, gives `all_patches`, `mask_idx` and `target_patches`.
 
+    A picture `[H, W, 3]` is one frame, unless `patch_size` is 1.
+
     `all_patches` is float32 `[N, patch_size² × C]`, the values over 255. Patches are ordered by frame, row
     and column, and a patch's values by row, column and channel. `mask_idx` is int64 and ascending, and
     `target_patches` is `all_patches[mask_idx]`. Where frames are padded, no padding is masked: `mask_idx` and
@@ -57,9 +59,11 @@ class PatchMask(Transform):
         given = forms[self.field]
         patches = count = values = None
         if given.dtype is not None and given.shape is not None:
-            self._check(given.dtype, given.shape)
-            length, height, width, *channels = given.shape
-            frames, ratio = self.n_frames or length, float(self.mask_ratio)
+            shape = as_clip(given.shape, self.patch_size)
+            self._check(given.dtype, shape)
+            length, height, width, *channels = shape
+            frames = self.n_frames or length
+            ratio = float(self.mask_ratio)
             values = self.patch_size**2 * math.prod(size or 0 for size in channels)
             if frames and height and width:
                 cells = height * width // self.patch_size**2
@@ -74,14 +78,17 @@ class PatchMask(Transform):
 
     def apply(self, batch: Values, context: Context) -> Values:
         arrays = self.arrays(batch, self.needs)
-        frames = arrays[self.field]
+        given = arrays[self.field]
+        frames = given.reshape(len(given), *as_clip(given.shape[1:], self.patch_size))
         self._check(frames.dtype, frames.shape[1:])
-        lengths, is_padded = masks.real_rows(arrays, self.field)
+        lengths, is_padded = masks.real_rows({**arrays, self.field: frames}, self.field)
         if self.n_frames is not None:
             if self.field + IS_PAD not in arrays and len(short := lengths[lengths < self.n_frames]):
                 raise self._too_few(int(short[0]))
-            frames, lengths = frames[:, : self.n_frames], np.minimum(lengths, self.n_frames)
-        longest, ratio = frames.shape[1], float(self.mask_ratio)
+            frames = frames[:, : self.n_frames]
+            lengths = np.minimum(lengths, self.n_frames)
+        longest = frames.shape[1]
+        ratio = float(self.mask_ratio)
         grid = frames.shape[2] // self.patch_size, frames.shape[3] // self.patch_size
         cells = math.prod(grid)
         if self.strategy == "block":
@@ -102,7 +109,7 @@ class PatchMask(Transform):
         if len(shape) not in (3, 4) or 0 in shape[1:]:
             raise InputError(
                 f"PatchMask needs [T, H, W] or [T, H, W, C] for each example, but {self.field!r} is "
-                f"{format_shape(shape)}. Give a picture an axis for time; for a batch, call `.batch()`."
+                f"{format_shape(shape)}. Give a grey picture an axis for time; for a batch, call `.batch()`."
             )
         if dtype != np.uint8:
             raise InputError(
@@ -126,10 +133,19 @@ class PatchMask(Transform):
         )
 
 
+def as_clip(shape: tuple[Any, ...], patch_size: int) -> tuple[Any, ...]:
+    """The shape of an example, with an axis for time if it is one RGB picture."""
+    if shape[2:] == (3,) and patch_size > 1:
+        return (1, *shape)
+    return shape
+
+
 def _patches(frames: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
     """`[B, T, H, W, ...]` as `[B, N, values]`."""
     batch, length, height, width, *channels = frames.shape
-    run, rows, columns = side * math.prod(channels), height // side, width // side
+    run = side * math.prod(channels)
+    rows = height // side
+    columns = width // side
     # NumPy moves one element of 16 bytes far faster than 16 elements of one.
     runs = np.ascontiguousarray(frames).reshape(-1).view(f"V{run}")
     moved = runs.reshape(batch * length * rows, side, columns).swapaxes(1, 2).reshape(-1)

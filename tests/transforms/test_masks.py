@@ -261,3 +261,15 @@ def test_too_few_frames_are_refused_as_early_as_they_are_known(clips):
     stream = clips.stream().map(T.PatchMask(2, n_frames=2))
     with pytest.raises(InputError, match=r"only 1 frames.*windows\(2\)"):
         list(stream)
+
+
+def test_a_cropped_picture_is_one_frame(tmp_path):
+    pixels = noise(8, 8, 3)
+    with tarlake.Writer(tmp_path / "data") as writer:
+        writer.write("a", {"image.png": pixels})
+    stream = tarlake.open(tmp_path / "data").stream(1, format="numpy")
+    stream = stream.map(T.CenterCrop(8)).map(T.PatchMask(4, field="image"))
+    (batch,) = stream
+    corners = [pixels[:4, :4], pixels[:4, 4:], pixels[4:, :4], pixels[4:, 4:]]
+    assert np.array_equal((batch["all_patches"][0] * 255).round(), np.reshape(corners, (4, 48)))
+    assert "2 of 4 patches" in stream.show().html

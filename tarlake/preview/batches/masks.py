@@ -12,12 +12,13 @@ from tarlake.preview.arrays import Array
 from tarlake.preview.figure import Figure, Subject
 from tarlake.preview.kinds import features, frames
 from tarlake.preview.sample import spread
+from tarlake.transforms.patches import as_clip
 
 
 def patches(subject: Subject, example: dict[str, Any], field: str, side: int) -> Figure | None:
     """`all_patches`, laid out again as the frames of `field` that they were cut from."""
     values = example["all_patches"]
-    shape: tuple[int, ...] = getattr(example.get(field), "shape", ())
+    shape = as_clip(getattr(example.get(field), "shape", ()), side)
     if len(shape) < 3 or values.ndim != 2:
         return None
     grid = shape[1] // side, shape[2] // side
