@@ -60,20 +60,22 @@ def write_video(
         fps: For video files, the frames a second to keep. Frames are dropped or repeated, never blended.
         gray: For video files, store `[T, H, W]` instead of RGB.
         codec: `h264` stores far fewer bytes, and alters pixels a little. By default raw, or the dataset's.
-        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
+        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18,
+            or in an append that of the first write.
         sidecars: For video files, also store those beside them, such as `clip.txt` and `clip.json`.
     """
     look = Look(video_files.checked_size(size), video_files.checked_fps(fps), bool(gray))
     job = Conversion(url, **settings)
     is_h264 = clips.chosen_codec(job, FIELD, codec, "h264") == "h264"
-    quality = video_codec.checked_quality(quality, is_h264, "--codec h264")
+    quality = video_codec.checked_quality(job, quality, is_h264, "--codec h264")
+    assets = video_codec.assets(job, quality)
     options: dict[str, Any] = {"codec": "h264", "quality": quality} if is_h264 else {}
     if clips.find(job, sources, video_files.SUFFIXES):
         clips.refuse(job.sources[0], "an array is stored as it is", size=size, fps=fps, gray=gray)
         clips.refuse(job.sources[0], "an array holds many clips", sidecars=sidecars)
         check = _check_array_for_h264 if is_h264 else _check_array
         stored = partial(_stored, quality, None)
-        return clips.write_arrays(job, "video", FIELD, sample_axis, check, 0, stored, options)
+        return clips.write_arrays(job, "video", FIELD, sample_axis, check, 0, stored, options, assets)
     clips.refuse(job.sources[0], "a video file is one clip", sample_axis=sample_axis)
     # Every file is opened first, so that a fault in the last does not cost the whole write.
     headers = each(video_files.header, job.sources, job.workers)
@@ -104,6 +106,7 @@ def write_video(
         units,
         partial(_convert, look, shape, quality),
         timed=[FIELD],
+        assets=lambda results: assets,
         depends_on=lambda number: stamp,
         rates={FIELD: rates[0]} if rates[0] and len(set(rates)) == 1 else {},
     )

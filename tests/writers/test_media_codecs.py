@@ -220,3 +220,12 @@ def test_a_write_of_over_five_times_its_source_names_the_flag_that_avoids_it(tmp
         assert [flag in message and "times the" in message for message in caplog.messages] == [True] * bool(
             flag
         )
+
+
+def test_an_append_keeps_every_pixel_if_the_first_write_did(tmp_path):
+    frames = scene(9, 16, 24)
+    np.save(tmp_path / "a.npy", frames[None, :4])
+    np.save(tmp_path / "b.npy", frames[None, 4:])
+    write_video(tmp_path / "a.npy", tmp_path / "data", sample_axis=0, codec="h264", quality=0)
+    write_video(tmp_path / "b.npy", tmp_path / "data", sample_axis=0, mode="append")
+    assert np.array_equal(rows(tmp_path / "data", "frames"), frames)

@@ -17,7 +17,9 @@ class Codec(StrEnum):
 
 Quality = Annotated[
     int | None,
-    typer.Option(metavar="CRF", help="Of h264, from 0 (exact) to 51 (smallest). Default: 18."),
+    typer.Option(
+        metavar="CRF", help="Of h264, from 0 (exact) to 51 (smallest). Default: 18, or the dataset's."
+    ),
 ]
 Sidecars = Annotated[
     bool, typer.Option("--sidecars", help="Also store the .txt, .json and others of each file's name.")

@@ -109,6 +109,7 @@ def write_arrays(
     usual_rows: int,
     stored: slicing.Stored = slicing.as_npy,
     options: Mapping[str, Any] = {},
+    assets: Mapping[str, bytes] = {},
 ) -> int:
     """Each slice as a record with the timed `field`. `check` sees each array, with the shape of its slices.
 
@@ -121,7 +122,8 @@ def write_arrays(
         slicing.check_first_axis(job, files, lambda shape: shape[0] > usual_rows)
     units = slicing.units(files, job.shard_size)
     convert = partial(slicing.convert, stored=stored)
-    return job.run(converter, {"sample_axis": axis, **options}, units, convert, timed=[field])
+    options = {"sample_axis": axis, **options}
+    return job.run(converter, options, units, convert, timed=[field], assets=lambda results: assets)
 
 
 def _choose(

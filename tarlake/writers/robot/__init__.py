@@ -67,18 +67,19 @@ def write_robot(
         size: The height and width to resize frames to, such as `"224x224"`, or one side.
         frames: PNG keeps the decoded pixels exactly. h264 is far smaller than both.
         drop: Features to leave out.
-        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18.
+        quality: For h264, x264's constant rate factor, from 0 (exact) to 51 (smallest). By default 18,
+            or in an append that of the first write.
         settings: As for every converter.
     """
     if frames not in _SUFFIXES:
         raise InputError(f"Frames cannot be stored as {frames!r}. Use one of {listing(_SUFFIXES)}.")
-    quality = video_codec.checked_quality(quality, frames == "h264", "--frames h264")
-    look = Look(_SUFFIXES[frames], checked_size(size), quality)
     chosen = _names(camera)
     dropped = _names(drop)
     if chosen and not video:
         raise InputError("--camera stores a camera, and --no-video stores none. Use one of them.")
     job = Conversion(url, **settings)
+    quality = video_codec.checked_quality(job, quality, frames == "h264", "--frames h264")
+    look = Look(_SUFFIXES[frames], checked_size(size), quality)
     files, _ = expand(source, None, job.store)
     if files[0].named:
         raise InputError(f"{files[0]} is a file. Name the LeRobot dataset's folder, with meta/ and data/.")
@@ -119,7 +120,7 @@ def write_robot(
         EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size, subtasks),
         timed=[f"{name}.npy" for name in timed],
         stats=[f"{features.names[name]}.npy" for name in features.numbers],
-        assets=lambda results: _assets(folder, job),
+        assets=lambda results: _assets(folder, job) | video_codec.assets(job, quality),
         rates=dict.fromkeys(timed, folder.fps) if folder.fps else {},
     )
 
