@@ -9,6 +9,7 @@ import msgspec
 
 from tarlake.chess import vocabulary
 from tarlake.manifests import versions
+from tarlake.manifests.classes import class_names
 from tarlake.readers.views.snapshot import Snapshot
 from tarlake.text import tokenizers
 from tarlake.text.vocab_size import vocab_size
@@ -56,6 +57,14 @@ class Assets:
         if content := self._read(vocabulary.ASSET):
             return vocabulary.load(content).size
         return None
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """In the order of their labels. Another tool's file of that name lists none."""
+        try:
+            return class_names(self._read)
+        except msgspec.DecodeError:
+            return []
 
     @property
     def fps(self) -> float | None:

@@ -47,6 +47,9 @@ def overview(snapshot: Snapshot, table: Table | None = None) -> dict[str, Any]:
             summary["content"]["channels"] = channels
     with _noting(summary["notes"]):
         _add_time(summary, snapshot, assets)
+    with _noting(summary["notes"]):
+        if assets.classes:
+            summary["content"]["classes"] = assets.classes
     return summary
 
 

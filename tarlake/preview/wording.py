@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from tarlake.errors import listing
 from tarlake.manifests.schema import format_shape
 from tarlake.sizes import format_size
 
+_SHOWN_CLASSES = 8
 _UNITS = (("hours", 1), ("minutes", 60), ("seconds", 3600))
 
 
@@ -18,6 +20,10 @@ def content_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
     if "vocab_size" in content:
         rows.append(("vocabulary", f"{content['vocab_size']:,} tokens"))
+    if "classes" in content:
+        rows.append(
+            ("classes", f"{len(content['classes']):,}: {listing(content['classes'], _SHOWN_CLASSES)}")
+        )
     if "hours" in content:
         rows.append(("duration", _about(summary, "hours") + _duration(content["hours"])))
     if "fps" in content:

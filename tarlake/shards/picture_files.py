@@ -61,6 +61,8 @@ def opened(file: bytes | bytearray | memoryview) -> Any:
     """A Pillow image of which only the header has been read. Raises `Undecodable` or `Unfit`."""
     image = pillow()
     image.init()
+    if not file:
+        raise Undecodable("it is empty")
     try:
         picture = image.open(io.BytesIO(file), formats=[one for one in _FORMATS if one in image.OPEN])
     except image.DecompressionBombError:

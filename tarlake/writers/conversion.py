@@ -92,9 +92,11 @@ class Conversion:
         self._progress = progress
         self._done = 0
 
-    def find(self, locations: Locations, suffixes: Collection[str] | None) -> list[Source]:
+    def find(
+        self, locations: Locations, suffixes: Collection[str] | None, with_empty: bool = False
+    ) -> list[Source]:
         """The `unwritten` files there, which are added to `sources`. A folder gives those of `suffixes`."""
-        found, skipped = expand(locations, suffixes, self.store)
+        found, skipped = expand(locations, suffixes, self.store, with_empty)
         found = self.unwritten(found)
         self.sources += found
         self.skipped += skipped

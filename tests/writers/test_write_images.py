@@ -170,3 +170,44 @@ def test_loose_files_that_differ_only_in_their_format_are_one_field(tmp_path):
 
     run("write", "files", folder_of(folder, {"1.png": PNG}), tmp_path / "both", "--workers", 1)
     assert sorted(tarlake.open(tmp_path / "both").schema) == ["cls", "jpeg", "jpg", "mask", "png"]
+
+
+def test_splits_are_known_by_a_word_of_their_names_and_trains_are_classes(tmp_path):
+    names = ["seg_test/dog/1.jpg", "seg_train/cat/1.jpg"]
+    write_images(
+        folder_of(tmp_path / "a", dict.fromkeys(names, JPEG)), tmp_path / "b", label_from_folder=True
+    )
+    assert columns(tmp_path / "b", "split", "class") == [("seg_test", "dog"), ("seg_train", "cat")]
+    names = ["bullet_train/2020/1.jpg", "freight_train/2021/1.jpg"]
+    write_images(
+        folder_of(tmp_path / "c", dict.fromkeys(names, JPEG)), tmp_path / "d", label_from_folder=True
+    )
+    assert info(tmp_path / "d")["content"]["classes"] == ["bullet_train", "freight_train"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["Pets/cat/1.jpg", "Pets/dog/1.jpg"], "one class 'Pets'.*name .*/in/Pets as the source"),
+        (["train/cat/1.jpg", "test/cat/1.jpg", "single/1.jpg"], "splits 'test', 'train'.*'single'"),
+    ],
+)
+def test_folders_that_would_give_other_labels_than_the_classes_are_refused(tmp_path, names, message):
+    folder = folder_of(tmp_path / "in", dict.fromkeys(names, JPEG))
+    with pytest.raises(tarlake.InputError, match=message):
+        write_images(folder, tmp_path / "data", label_from_folder=True)
+
+
+def test_an_empty_file_is_named_whether_it_is_refused_or_left_out(tmp_path, caplog):
+    folder = folder_of(tmp_path / "in", {"1.jpg": JPEG, "666.jpg": b""})
+    with pytest.raises(tarlake.InputError, match=r"666\.jpg: it is empty"):
+        write_images(folder, tmp_path / "data", workers=1)
+    write_images(folder, tmp_path / "data", skip_undecodable=True, workers=1)
+    assert "666.jpg: it is empty" in caplog.text
+    assert info(tmp_path / "data")["skipped"] == {"undecodable": 1}
+
+
+def test_an_append_does_not_put_pictures_in_a_second_field(tmp_path):
+    run("write", "files", folder_of(tmp_path / "old", {"1.jpg": JPEG}), tmp_path / "data")
+    with pytest.raises(tarlake.InputError, match="has its pictures in 'jpg'"):
+        write_images(folder_of(tmp_path / "new", {"2.jpg": JPEG}), tmp_path / "data", mode="append")

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from tarlake.errors import whole_number
+from tarlake.errors import InputError, whole_number
 from tarlake.markup import shortened, table, tag
 from tarlake.preview.batches.entries import Entries
 from tarlake.preview.batches.example import Example
@@ -32,6 +32,8 @@ class Page:
 
 def show(epochs: Epochs, batch: Any, title: str, file: str | os.PathLike[str] | None, count: int) -> Page:
     """`batch` is one that a loop over `epochs` gets."""
+    if not isinstance(file, str | os.PathLike | None):
+        raise InputError(f"`show` takes the name of a file first, not {file!r:.50}. Pass a step as `step=`.")
     entries = Entries.of(batch)
     rows = range(min(whole_number("count", count, 1, MOST_EXAMPLES), entries.size))
     streams = entries.values.get("__source__", [0] * entries.size)

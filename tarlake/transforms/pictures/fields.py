@@ -82,7 +82,8 @@ def _check_named_alike(made_up: Flags, names: list[str], context: Context) -> No
         if other not in names and _without_format(other) in wanted and (made_up & ~lacks).any():
             raise InputError(
                 f"One source of the mix has its pictures in {names[0]!r}, and another in {other!r}. Give "
-                f"them one name, as with `data.rename({{{other!r}: {names[0]!r}}})`."
+                f"them one name, as with `data.rename({{{other!r}: {names[0]!r}}})`. If a source has a field "
+                "for each format, map the transforms on each source before the mix."
             )
 
 

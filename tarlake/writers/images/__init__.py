@@ -1,5 +1,6 @@
 """`write images`: each picture file as a record with the one field `image`, whatever its format."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Unpack
 
-from tarlake.errors import InputError, whole_number
+from tarlake.errors import InputError, listing, whole_number
 from tarlake.manifests.schema import MetaValue
 from tarlake.shards import picture_files, tar
 from tarlake.workers import each
@@ -18,6 +19,8 @@ from tarlake.writers.inputs import sidecars as sidecar_files
 from tarlake.writers.inputs.sources import Location, Locations, Source
 from tarlake.writers.stems import key_of, relative_paths
 from tarlake.writers.units import Output
+
+log = logging.getLogger("tarlake")
 
 LABEL = "image" + picture_files.ANY
 
@@ -70,15 +73,15 @@ def write_images(
     picture_files.pillow()
     job = Conversion(url, **settings)
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    found = job.find(given, _SUFFIXES)
+    _check_same_field(job)
+    found = job.find(given, _SUFFIXES, with_empty=True)
     files = list({file.store.url: file for file in found}.values())  # sources may overlap
     paths = relative_paths(files + job.passed_over, given)
     keys = _keys(paths)
     paths = paths[: len(files)]
     beside: list[sidecar_files.Sidecars] = [()] * len(files)
     if sidecars:
-        beside = sidecar_files.find(files)
-        job.skipped -= Counter(other_file=sidecar_files.file_count(beside))
+        beside = sidecar_files.for_conversion(files, job.skipped)
     pictures = [
         _Picture(file, key, {"source": path}, own) for file, key, path, own in zip(files, keys, paths, beside)
     ]
@@ -98,6 +101,17 @@ def write_images(
     convert = partial(_convert, max_side, skip_undecodable)
     stamp = sidecar_files.stamp(beside)
     return job.run("images", options, units, convert, assets=lambda _: assets, depends_on=lambda _: stamp)
+
+
+def _check_same_field(job: Conversion) -> None:
+    """Refuse an append that would leave some pictures in `image`, and others in a field such as `jpg`."""
+    fields = job.base.fields if job.base else {}
+    others = [name for name in fields if name.lower().removeprefix("image.") in picture_files.SUFFIXES]
+    if others and "image" not in fields:
+        raise InputError(
+            f"{job.store} has its pictures in {listing(others)}, and `write images` stores them in 'image'. "
+            "Append with `tarlake write files`, or write all again with --mode overwrite."
+        )
 
 
 def _keys(paths: list[str]) -> list[str]:
@@ -143,12 +157,15 @@ def _convert(max_side: int | None, skip_undecodable: bool, unit: _Pictures, outp
     for picture, fields, result in zip(unit.pictures, captions, each(prepare, contents, output.threads)):
         if isinstance(result, Prepared):
             _write(picture, result, fields, output)
-        elif not skip_undecodable:
+            continue
+        reason = str(result).rstrip(".")
+        if not skip_undecodable:
             raise InputError(
-                f"Cannot decode {picture.source}: {str(result).rstrip('.')}. Replace that file, or pass "
+                f"Cannot decode {picture.source}: {reason}. Replace that file, or pass "
                 "--skip-undecodable, which leaves such files out and counts them."
             )
-        elif isinstance(result, picture_files.Unfit):
+        log.warning("Left out %s: %s.", picture.source, reason)
+        if isinstance(result, picture_files.Unfit):
             output.skip("too_many_pixels")
         else:
             output.skip("undecodable")

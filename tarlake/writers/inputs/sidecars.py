@@ -57,10 +57,10 @@ def find(sources: Sequence[Source]) -> list[Sidecars]:
 
 
 def for_conversion(sources: Sequence[Source], skipped: Counter[str]) -> list[Sidecars]:
-    """As `find`. It takes them out of the count of files that were left out, and warns if some lack one."""
+    """Those of each source. They no longer count as files that were left out. It warns if some have none."""
     found = find(sources)
     in_folders = [own for source, own in zip(sources, found) if source.in_folder]
-    skipped["other_file"] = max(skipped["other_file"] - file_count(in_folders), 0)
+    skipped["other_file"] = max(skipped["other_file"] - _file_count(in_folders), 0)
     if bare := [source for source, own in zip(sources, found) if not own]:
         log.warning("%d of %d files have no sidecar, such as %s.", len(bare), len(sources), bare[0])
     return found
@@ -71,7 +71,7 @@ def fields(own: Sidecars) -> dict[str, bytes]:
     return {one.label: _content(one.file) if one.line is None else one.line.encode() for one in own}
 
 
-def file_count(found: Iterable[Sidecars]) -> int:
+def _file_count(found: Iterable[Sidecars]) -> int:
     """How many files these are, which a folder's search has counted among those that it left out."""
     return len({one.file.store.url for own in found for one in own})
 

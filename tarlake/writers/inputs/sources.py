@@ -136,14 +136,14 @@ class _Ranges(io.RawIOBase):
 
 
 def expand(
-    locations: Locations, suffixes: Collection[str] | None, dataset: Store
+    locations: Locations, suffixes: Collection[str] | None, dataset: Store, with_empty: bool = False
 ) -> tuple[list[Source], Counter[str]]:
     """The files at the locations, and how many others were left out for each reason.
 
     Locations keep their order, and the files of each are sorted. A folder gives the files below it that have
-    one of `suffixes`, but for a licence and the like, or with None all of them, empty ones too. Hidden files
-    and the dataset's own are ignored. A source has the dataset's storage options unless the dataset is on
-    another kind of store.
+    one of `suffixes`, but for a licence and the like, or with None all of them, empty ones too. `with_empty`
+    gives the empty ones of `suffixes`. Hidden files and the dataset's own are ignored. A source has the
+    dataset's storage options unless the dataset is on another kind of store.
     """
     sources: list[Source] = []
     skipped: Counter[str] = Counter()
@@ -162,7 +162,7 @@ def expand(
                 sources.append(source)
             elif in_folder and (source.suffix not in suffixes or _is_paper(source)):
                 skipped["other_file"] += 1
-            elif source.size:
+            elif source.size or with_empty:
                 sources.append(replace(source, in_folder=in_folder))
             elif source.named:
                 raise empty(source)
