@@ -120,7 +120,7 @@ def write_robot(
         EpisodeConverter(root, features, folder.tasks, folder.fps, look, record_size, subtasks),
         timed=[f"{name}.npy" for name in timed],
         stats=[f"{features.names[name]}.npy" for name in features.numbers],
-        assets=lambda results: _assets(folder, job) | video_codec.assets(job, quality),
+        assets=lambda results: {**_assets(folder, job), **video_codec.assets(job, quality)},
         rates=dict.fromkeys(timed, folder.fps) if folder.fps else {},
     )
 
