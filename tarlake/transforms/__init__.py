@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from tarlake.transforms.pictures.colors import ColorJitter, ImageTensor
     from tarlake.transforms.pictures.geometry import CenterCrop, RandomFlip, RandomResizedCrop, Resize
     from tarlake.transforms.presence import PresenceMask
-    from tarlake.transforms.recordings import DecodeAudio, DecodeVideo
+    from tarlake.transforms.recordings.audio import DecodeAudio
+    from tarlake.transforms.recordings.video import DecodeVideo
     from tarlake.transforms.saving import load, save
     from tarlake.transforms.text import CausalLM, NextToken
     from tarlake.transforms.transform import Transform
