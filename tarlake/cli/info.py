@@ -56,6 +56,9 @@ def show(summary: dict[str, Any]) -> None:
     statistics = "Statistics"
     if summary["stats_include_deleted"]:
         statistics += " (they include deleted records until `tarlake compact`)"
+    provenance = "Provenance"
+    if commit["mode"] not in ("create", "append", "overwrite"):
+        provenance += f" (of this {commit['mode']}; `tarlake log` lists the writes)"
     sections: dict[str, list[Any]] = {
         "Fields": [field_row(summary, name) for name in summary["fields"]],
         "Channels": [
@@ -68,7 +71,7 @@ def show(summary: dict[str, Any]) -> None:
         statistics: [(name, *_statistics(values)) for name, values in summary["stats"].items()],
         "Assets": [(name, format_size(asset["bytes"])) for name, asset in summary["assets"].items()],
         "Tags": [(name, f"version {number}") for name, number in summary["tags"].items()],
-        "Provenance": _provenance(commit["provenance"]),
+        provenance: _provenance(commit["provenance"]),
         "Shards": [
             (
                 shard["url"].removeprefix(summary["url"] + "/"),

@@ -20,6 +20,7 @@ from tarlake.storage.cache import Cache
 from tarlake.storage.store import Store
 
 _HOUR = 3600
+_CHESS_COLUMNS = {"result", "ply", "white_elo", "black_elo"}  # unlike the provenance, they outlast a delete
 
 
 def snapshot_of(store: Store, version: int | str | None = None) -> Snapshot:
@@ -80,7 +81,8 @@ def _add_bytes(summary: dict[str, Any], snapshot: Snapshot, table: Table) -> Non
 
 def _add_vocabulary(summary: dict[str, Any], snapshot: Snapshot, assets: Assets) -> None:
     size = assets.vocab_size
-    if size is None and snapshot.manifest.commit.provenance.get("converter") == "chess":
+    manifest = snapshot.manifest
+    if size is None and "tokens" in manifest.fields and manifest.metadata.keys() >= _CHESS_COLUMNS:
         size = vocabulary.FULL.size  # release 1 had no other, and stored no asset
     if size is not None:
         summary["content"]["vocab_size"] = size

@@ -112,3 +112,9 @@ def test_a_real_robot_dataset_is_told_in_episodes_and_frames(shared, tmp_path):
     assert (summary["sequences"], summary["rows"], summary["content"]["fps"]) == (5, 2096, 20)
     assert len(summary["content"]["channels"]["action"]) == 44
     assert 0.9 < sum(one["share"] for one in summary["fields"].values()) < 1
+
+
+def test_chess_of_release_1_keeps_its_vocabulary_after_a_tag(tmp_path):
+    url = shutil.copytree(KEPT / "chess", tmp_path / "data")
+    tarlake.tag(url, "first")
+    assert info(url)["content"] == {"vocab_size": 4278}
