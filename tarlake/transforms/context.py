@@ -14,9 +14,8 @@ from tarlake.manifests.schema import LENGTH
 from tarlake.tensors import copy_to_array
 
 Flags: TypeAlias = NDArray[np.bool_]
-Memory: TypeAlias = Callable[
-    [int, bool], NDArray[np.uint8]
-]  # from a count of bytes, and whether to zero them
+# From a count of bytes, and whether to zero them.
+Memory: TypeAlias = Callable[[int, bool], NDArray[np.uint8]]
 
 
 class Skip(NamedTuple):

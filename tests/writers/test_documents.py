@@ -178,6 +178,18 @@ def test_nested_values_times_and_reserved_names_become_metadata(tmp_path):
     ]
 
 
+def test_a_time_keeps_its_nanoseconds(tmp_path):
+    times = pa.array([10**9, 10**9 + 7, -1, None], pa.timestamp("ns", "UTC"))
+    pq.write_table(pa.table({"text": list("abcd"), "at": times}), tmp_path / "a.parquet")
+    write_documents(tmp_path / "a.parquet", tmp_path / "data", tokenizer="char", meta="at")
+    assert [row["at"] for row in metadata(tmp_path / "data", "at")] == [
+        "1970-01-01T00:00:01+00:00",
+        "1970-01-01T00:00:01.000000007+00:00",
+        "1969-12-31T23:59:59.999999999+00:00",
+        None,
+    ]
+
+
 def test_a_decimal_comma_is_read_and_one_that_may_part_thousands_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text("text;q\na;1,234\nb;NA\nc;\u22122\n", "utf-8")
     write_documents(tmp_path / "a.csv", tmp_path / "data", tokenizer="char", meta="q")

@@ -190,6 +190,7 @@ def test_splits_are_known_by_a_word_of_their_names_and_trains_are_classes(tmp_pa
     [
         (["Pets/cat/1.jpg", "Pets/dog/1.jpg"], "one class 'Pets'.*name .*/in/Pets as the source"),
         (["train/cat/1.jpg", "test/cat/1.jpg", "single/1.jpg"], "splits 'test', 'train'.*'single'"),
+        (["train/images/1.jpg", "val/images/1.jpg"], "folders tell no classes"),
     ],
 )
 def test_folders_that_would_give_other_labels_than_the_classes_are_refused(tmp_path, names, message):

@@ -14,6 +14,7 @@ from tarlake.writers.conversion import Conversion
 from tarlake.writers.inputs.sources import Source
 
 _SPLIT = r"train|training|val|valid|validation|dev|eval|test|testing"
+_NO_CLASSES = ("image", "images", "img", "imgs", "jpegimages", "photos", "pictures")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({_SPLIT})(?![a-z])")
 
 
@@ -47,6 +48,11 @@ def from_folders(
     known = _known(job)
     _check_not_wrapped(files[0], [own[depth:] for own in folders], known)
     new = sorted({own[depth] for own in folders}.difference(known))
+    if not known and len(new) == 1 and new[0].lower() in _NO_CLASSES:
+        raise InputError(
+            f"All pictures would have the one class {new[0]!r}, so their folders tell no classes. Leave "
+            "--label-from-folder out. To store label files that lie beside the pictures, pass --sidecars."
+        )
     labels = dict(zip(known + new, itertools.count()))
     columns: list[dict[str, MetaValue]] = []
     for own in folders:

@@ -97,8 +97,8 @@ class ArrowRows(Rows):
         if name not in self.batch.schema.names:
             return [None] * len(self)
         array = self.batch.column(name)
-        if pa.types.is_timestamp(array.type):  # Python's times have no nanoseconds
-            array = array.cast(pa.timestamp("us", array.type.tz), safe=False)
+        if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
+            return _with_nanoseconds(array)
         try:
             return list(array.to_pylist())
         except (ValueError, OverflowError) as error:
@@ -112,6 +112,19 @@ class ArrowRows(Rows):
             return self
         taken = self.batch.take(list(range(len(self))[start:stop]))  # a slice would pickle all its buffers
         return replace(super().part(start, stop), batch=taken)
+
+
+def _with_nanoseconds(times: pa.Array) -> list[Any]:
+    """Python's times have none, so a time that has some becomes ISO text."""
+    counts = times.cast(pa.int64()).to_pylist()
+    micro = [None if count is None else count // 1000 for count in counts]
+    values: list[Any] = pa.array(micro, pa.timestamp("us", times.type.tz)).to_pylist()
+    for row, count in enumerate(counts):
+        if count is not None and count % 1000:
+            text = values[row].isoformat(timespec="microseconds")
+            end = text.index(".") + 7
+            values[row] = f"{text[:end]}{count % 1000:03d}{text[end:]}"
+    return values
 
 
 def column_of(path: str, names: Collection[str]) -> str:
