@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.1  # each poll takes time from the workers, which have all cores
 
 
 class Cost(NamedTuple):

@@ -204,7 +204,7 @@ static void guard_mappings(void) {
 /* Has the processor load those of a read's bytes that are from `low` to `high` past its start. */
 static void ask_for(const Read *read, int64_t low, int64_t high) {
     high = least(least(read->stop, read->start + high), read->memory.size);
-    for (int64_t at = read->start + low; at < high; at += 64) {
+    for (int64_t at = (read->start + low) / 64 * 64; at < high; at += 64) {
         __builtin_prefetch(read->memory.bytes + at);
     }
 }
@@ -264,6 +264,7 @@ static int take_up(Read *read, const int64_t *copy, Py_ssize_t stride, PyObject 
     }
     /* The reads of a step lie far apart. Asked for together, their cache misses overlap. */
     ask_for(read, -least(start - first, 128), ASKED_FIRST);
+    __builtin_prefetch(read->checksums);
     return !read->memory.bytes && PyErr_Occurred() ? FAILED : DONE;
 }
 

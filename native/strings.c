@@ -8,6 +8,9 @@ static int append_all(PyObject *list, Py_buffer *text, Py_buffer *starts, Py_buf
         if (slot[at] < 0 || slot[at] >= starts->len / 8 - 1) {
             return -1;
         }
+        __builtin_prefetch(start + slot[at]); /* so that the cache misses overlap */
+    }
+    for (Py_ssize_t at = 0; at < count; at++) {
         const int64_t *own = start + slot[at];
         if (own[0] < 0 || own[1] < own[0] || own[1] > text->len) {
             return -1;

@@ -1,6 +1,7 @@
 """Transforms for language models, on windows, padded records and packs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,9 +48,9 @@ class _OfTokens(Transform):
         return (tokens.shape[0],)
 
     def _tokens(self, batch: Values) -> NDArray[Any]:
-        arrays = self.arrays(batch, self.needs)
-        tokens = arrays[self.field]
-        if tokens.ndim != 2 or tokens.dtype.kind not in "iu" or len(arrays) == 1 == tokens.shape[1]:
+        tokens = self.numbers(self.field, batch[self.field])
+        is_usual = tokens.ndim == 2 and tokens.dtype.kind in "iu"
+        if not is_usual or (tokens.shape[1] == 1 and len(self.arrays(batch, self.needs)) == 1):
             self._check(tokens.dtype, tokens.shape[1:])
         return tokens
 
@@ -89,6 +90,8 @@ class _OfTokens(Transform):
     ) -> NDArray[Any]:
         """A field with an entry for each token. A row that lacks it has the default."""
         values = self.numbers(name, batch[name])
+        if values.shape == shape and name not in context.lacking and name + LENGTH not in batch:
+            return values
         lacks: Flags = ~context.present(name)
         if values.shape == shape and not lacks.any():
             return values
@@ -121,6 +124,12 @@ class NextToken(_OfTokens):
     `position_ids` become those of the inputs.
     """
 
+    @cached_property
+    def _marks(self) -> tuple[str, ...]:
+        """The names that a batch of plain windows lacks. Without them there is only the shift to make."""
+        padded = (self.field, "input_ids", "targets")
+        return (_MASK, _SEGMENTS, *(name + suffix for name in padded for suffix in (LENGTH, IS_PAD)))
+
     def describe(self, forms: Forms) -> Forms:
         shape = self._length(forms)
         if shape is not None and shape[0] is not None:
@@ -140,11 +149,13 @@ class NextToken(_OfTokens):
 
     def apply(self, batch: Values, context: Context) -> Values:
         tokens = self._tokens(batch)
-        pieces = self._pieces(batch, context, tokens.shape)
         given: Arrays = {
             "input_ids": tokens[:, :-1].astype(np.int64),
             "targets": tokens[:, 1:].astype(np.int64),
         }
+        if not context.lacking and batch.keys().isdisjoint(self._marks):
+            return batch | given
+        pieces = self._pieces(batch, context, tokens.shape)
         if pieces is not None:
             given[_SEGMENTS] = pieces.segments[:, :-1].copy()
             given[_POSITIONS] = pieces.positions[:, :-1].astype(np.int64)

@@ -59,7 +59,8 @@ class Order:
         def start_of(slots: Ints) -> Ints:
             return slots * block - lack * (slots > short)
 
-        turn, lane = np.divmod(positions, self.lanes)
+        turn = positions // self.lanes  # several times as fast as `divmod`
+        lane = positions - turn * self.lanes
         share, longer = divmod(length, self.lanes)
         lane_start = lane * share + np.minimum(lane, longer)
         lane_stop = lane_start + share + (lane < longer)

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -185,7 +185,8 @@ class Examples(Epochs):
                 yield from reads if self.changes is None else self.changes.relabelled(reads)
 
     def assembled(self, read: Any) -> Batch:
-        return cast(Batch, read)
+        batch: Batch = read
+        return batch
 
     @property
     def _read_view(self) -> View:
