@@ -23,6 +23,7 @@ enum {
     ASKED_FIRST = 512,
     WAYS = 8,
     SETS = 8192,
+    KNOWN_FILES = 16,
 };
 
 static const int64_t LARGEST = (int64_t)1 << 60; /* so that no sum overflows */
@@ -230,58 +231,90 @@ static int copy_reads(const Read *reads, Py_ssize_t count, const Work *work, vol
     return status;
 }
 
-/* Takes up one of the copies, whose seven numbers lie `stride` apart. FAILED means that an exception is set. */
-static int take_up(Read *read, const int64_t *copy, Py_ssize_t stride, PyObject *files, Py_buffer *sums, Py_buffer *out) {
-    int64_t number = copy[0], start = copy[stride], stop = copy[2 * stride], place = copy[3 * stride];
-    int64_t first = copy[4 * stride], last = copy[5 * stride], piece = copy[6 * stride];
-    if (number < 0 || number >= PyList_Size(files) || first < 0 || start < first || stop <= start || last < stop ||
-        last > LARGEST || start - first >= PIECE || (last - first - 1) / PIECE != (stop - first - 1) / PIECE ||
-        place < 0 || place > out->len - (stop - start) || piece < 0 ||
-        piece >= sums->len / 8 - (last - first - 1) / PIECE) {
+/* An entry of the list of files. */
+typedef struct {
+    int64_t number, shift;
+    int descriptor;
+    Run memory;
+} File;
+
+/* FAILED means that an exception is set. */
+static int look_up(File *file, PyObject *files, int64_t number) {
+    if (number >= PyList_Size(files)) {
         return MISPLACED;
     }
-    PyObject *file = PyList_GetItem(files, number);
-    if (file == Py_None) {
+    PyObject *entry = PyList_GetItem(files, number);
+    if (entry == Py_None) {
         return NOT_OPEN;
     }
-    PyObject *content = PyTuple_GetItem(file, 0), *moved = content ? PyTuple_GetItem(file, 1) : NULL;
-    int64_t shift = moved ? PyLong_AsLongLong(moved) : -1;
-    if (shift == -1 && PyErr_Occurred()) {
+    PyObject *content = PyTuple_GetItem(entry, 0), *moved = content ? PyTuple_GetItem(entry, 1) : NULL;
+    *file = (File){number, moved ? PyLong_AsLongLong(moved) : -1, -1, NOTHING};
+    if (file->shift == -1 && PyErr_Occurred()) {
         return FAILED;
     }
+    if (PyCapsule_CheckExact(content)) {
+        Run *mapping = PyCapsule_GetPointer(content, MAPPING);
+        file->memory = mapping ? *mapping : NOTHING;
+    } else if (PyBytes_Check(content)) {
+        file->memory = (Run){(uint8_t *)PyBytes_AsString(content), PyBytes_Size(content)};
+    } else {
+        file->descriptor = (int)PyLong_AsLong(content);
+    }
+    return !file->memory.bytes && PyErr_Occurred() ? FAILED : DONE;
+}
+
+/* What one call has been given, and the files that it has looked up. */
+typedef struct {
+    Py_buffer copies, sums, out;
+    PyObject *files;
+    File known[KNOWN_FILES];
+} Given;
+
+/* Takes up one of the copies, whose seven numbers lie `stride` apart. */
+static int take_up(Read *read, const int64_t *copy, Py_ssize_t stride, Given *given) {
+    int64_t number = copy[0], start = copy[stride], stop = copy[2 * stride], place = copy[3 * stride];
+    int64_t first = copy[4 * stride], last = copy[5 * stride], piece = copy[6 * stride];
+    if (number < 0 || first < 0 || start < first || stop <= start || last < stop ||
+        last > LARGEST || start - first >= PIECE || (last - first - 1) / PIECE != (stop - first - 1) / PIECE ||
+        place < 0 || place > given->out.len - (stop - start) || piece < 0 ||
+        piece >= given->sums.len / 8 - (last - first - 1) / PIECE) {
+        return MISPLACED;
+    }
+    File *file = given->known + number % KNOWN_FILES;
+    int status = file->number == number ? DONE : look_up(file, given->files, number);
+    if (status) {
+        return status;
+    }
+    int64_t shift = file->shift;
     if (shift < -first || shift > LARGEST) {
         return MISPLACED;
     }
-    *read = (Read){-1, NOTHING, start + shift, stop + shift, first + shift, last + shift,
-                   (const uint64_t *)sums->buf + piece, (uint8_t *)out->buf + place};
-    if (PyCapsule_CheckExact(content)) {
-        Run *mapping = PyCapsule_GetPointer(content, MAPPING);
-        read->memory = mapping ? *mapping : NOTHING;
-    } else if (PyBytes_Check(content)) {
-        read->memory = (Run){(uint8_t *)PyBytes_AsString(content), PyBytes_Size(content)};
-    } else {
-        read->descriptor = (int)PyLong_AsLong(content);
-    }
+    *read = (Read){file->descriptor, file->memory, start + shift, stop + shift, first + shift, last + shift,
+                   (const uint64_t *)given->sums.buf + piece, (uint8_t *)given->out.buf + place};
     /* The reads of a step lie far apart. Asked for together, their cache misses overlap. */
     ask_for(read, -least(start - first, 128), ASKED_FIRST);
     __builtin_prefetch(read->checksums);
-    return !read->memory.bytes && PyErr_Occurred() ? FAILED : DONE;
+    return DONE;
 }
 
 PyObject *copy(PyObject *module, PyObject *arguments) {
     (void)module;
-    Py_buffer copies, sums, out;
+    Given given;
     Py_ssize_t begin, end;
-    PyObject *files;
     unsigned long long salt;
-    if (!PyArg_ParseTuple(arguments, "y*nnO!y*w*K", &copies, &begin, &end, &PyList_Type, &files, &sums, &out, &salt)) {
+    if (!PyArg_ParseTuple(arguments, "y*nnO!y*w*K", &given.copies, &begin, &end, &PyList_Type, &given.files,
+                          &given.sums, &given.out, &salt)) {
         return NULL;
     }
-    Py_ssize_t stride = copies.len / (7 * 8), count = 0;
+    for (int at = 0; at < KNOWN_FILES; at++) {
+        given.known[at].number = -1;
+    }
+    const int64_t *copies = given.copies.buf;
+    Py_ssize_t stride = given.copies.len / (7 * 8), count = 0;
     volatile Py_ssize_t done = 0;
     uint8_t *memory = NULL;
     int status = DONE;
-    if (begin < 0 || begin > end || end > stride || (stride && ((uintptr_t)copies.buf % 8 || (uintptr_t)sums.buf % 8))) {
+    if (begin < 0 || begin > end || end > stride || (stride && ((uintptr_t)copies % 8 || (uintptr_t)given.sums.buf % 8))) {
         PyErr_SetString(PyExc_ValueError, "There are no such copies.");
     } else if (!(memory = malloc((end - begin) * sizeof(Read) + 64 + PIECE))) {
         PyErr_NoMemory();
@@ -290,8 +323,8 @@ PyObject *copy(PyObject *module, PyObject *arguments) {
         uint8_t *spare = (uint8_t *)(reads + (end - begin));
         Work work = {salt, spare + -(uintptr_t)spare % 64};
         int is_mapped = 0;
-        for (const int64_t *next = (const int64_t *)copies.buf + begin; count < end - begin; count++) {
-            if ((status = take_up(reads + count, next + count, stride, files, &sums, &out))) {
+        for (; count < end - begin; count++) {
+            if ((status = take_up(reads + count, copies + begin + count, stride, &given))) {
                 break;
             }
             is_mapped |= reads[count].descriptor < 0;
@@ -311,9 +344,9 @@ PyObject *copy(PyObject *module, PyObject *arguments) {
         }
     }
     free(memory);
-    PyBuffer_Release(&copies);
-    PyBuffer_Release(&sums);
-    PyBuffer_Release(&out);
+    PyBuffer_Release(&given.copies);
+    PyBuffer_Release(&given.sums);
+    PyBuffer_Release(&given.out);
     return PyErr_Occurred() ? NULL : Py_BuildValue("in", status, begin + done);
 }
 

@@ -1,6 +1,5 @@
 """What a transform may know of a batch's rows, and tell of them."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -14,8 +13,7 @@ from tarlake.manifests.schema import LENGTH
 from tarlake.tensors import copy_to_array
 
 Flags: TypeAlias = NDArray[np.bool_]
-# From a count of bytes, and whether to zero them.
-Memory: TypeAlias = Callable[[int, bool], NDArray[np.uint8]]
+Memory: TypeAlias = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]  # as `numpy.empty`
 
 
 class Skip(NamedTuple):
@@ -62,7 +60,7 @@ class Context:
         """As `numpy.empty`, but in memory that the loop's earlier batches have let go of, which is faster."""
         if self._memory is None or np.dtype(dtype).hasobject:
             return np.empty(shape, dtype)
-        return np.ndarray(shape, dtype, self._memory(math.prod(shape) * np.dtype(dtype).itemsize, False))
+        return self._memory(shape, np.dtype(dtype))
 
     def count(self, name: str, amount: ArrayLike = 1) -> None:
         """Add to `stream.metrics()[name]`. With an amount for each row, fillers are left out."""

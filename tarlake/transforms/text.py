@@ -73,8 +73,7 @@ class _OfTokens(Transform):
         if self.field + LENGTH in arrays:
             masks.append(np.arange(1, shape[1]) < arrays[self.field + LENGTH][:, None])
         if pieces is not None:
-            later = pieces.segments[:, 1:]
-            masks.append((later == pieces.segments[:, :-1]) & (later > 0))
+            masks.append(_go_on(pieces.segments))
         if batch.get(_MASK) is not None:
             stored = self._widened(batch, context, _MASK, shape, 1)[:, 1:]
             masks.append(stored.astype(stored.dtype if stored.dtype.kind == "f" else bool))
@@ -215,6 +214,14 @@ class CausalLM(_OfTokens):
                 f"CausalLM would replace `labels` that are not {self.field!r} itself or -100, as shifted "
                 "ones are not. Leave them out with `select`, or give them another name with `rename`."
             )
+
+
+def _go_on(segments: NDArray[Any]) -> Flags:
+    """For each token but the first, whether it is in the same piece as the one before."""
+    flat = segments.reshape(-1)  # NumPy would copy slices of two axes before it compares them
+    goes_on = flat > 0
+    goes_on[1:] &= flat[1:] == flat[:-1]
+    return goes_on.reshape(segments.shape)[:, 1:].copy()
 
 
 def _replaced(batch: Values, context: Context, given: Arrays) -> Values:

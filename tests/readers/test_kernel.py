@@ -12,11 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tarlake import native
+from tarlake.readers.batches.texts import Texts
 from tarlake.readers.fetch.copying import ALTERED, CUT, DONE, Opened, copy_in_python
 from tarlake.readers.fetch.numbering import number_rows_in_python
-from tarlake.readers.order.order import permute, permute_in_python
+from tarlake.readers.order.order import Order, permute, permute_in_python
 from tarlake.readers.views.packing import best_fit, best_fit_in_python
-from tarlake.readers.views.strings import append_in_python
+from tarlake.readers.views.strings import strings_in_python
 from tests.conftest import skip_outside_ci
 
 PIECE = 65_536
@@ -117,6 +118,27 @@ def test_the_kernel_permutes_as_its_oracle_does(kernel, pairs):
         kernel.permute(np.append(values, 5), np.append(sizes, 5), np.append(seeds, np.uint64(0)))
 
 
+@settings(max_examples=500)
+@given(
+    st.data(),
+    st.integers(1, 3000) | st.integers(1, 2**60),
+    st.integers(1, 40) | st.integers(1, 2**59),
+    st.sampled_from([1, 2, 7, 96, 257, 2**16]),
+    st.lists(st.integers(0, 2**64 - 1), min_size=1, max_size=3),
+)
+def test_the_kernel_shuffles_as_its_oracle_does(kernel, data, length, block, lanes, seeds):
+    order = Order(length, block, lanes, shuffle=True)
+    starts = data.draw(st.lists(st.integers(0, length - 1), min_size=1, max_size=3))
+    positions = np.concatenate([np.arange(start, min(start + 700, length)) for start in starts])
+    seeds = np.array(seeds, np.uint64)
+    if len(seeds) > 1:
+        seeds = np.resize(seeds, len(positions))
+    np.testing.assert_array_equal(order.place(seeds, positions), order.shuffle_in_python(seeds, positions))
+    for position in (-1, length):
+        with pytest.raises(ValueError, match="must lie in the epoch"):
+            order.place(seeds[:1], np.array([position]))
+
+
 BUS_ERRORS = """
 import faulthandler, mmap, os, sys
 import numpy as np
@@ -172,10 +194,11 @@ def test_the_kernel_and_its_oracle_give_back_the_strings_of_a_column(kernel, dat
     text = "".join(strings).encode()
     starts = np.cumsum([0, *(len(one.encode()) for one in strings)])
     slots = np.array(data.draw(st.lists(st.integers(0, len(strings) - 1))), np.int64)
-    for append in (kernel.append_strings, append_in_python):
-        found = []
-        append(found, text, starts.data, slots.data)
-        assert found == [strings[slot] for slot in slots]
+    for make, kind in itertools.product((kernel.strings, strings_in_python), (list, Texts)):
+        found = make(kind, text, starts.data, slots.data)
+        assert (type(found), found) == (kind, [strings[slot] for slot in slots])
+    with pytest.raises(UnicodeDecodeError):
+        kernel.strings(list, b"a\xff", np.arange(3), np.arange(2))
     for bounds, slot in (([0, 0], -1), ([0, 0], 1), ([-1, 0], 0), ([1, 0], 0), ([0, len(text) + 1], 0)):
         with pytest.raises(IndexError):
-            kernel.append_strings([], text, np.array(bounds), np.array([slot]))
+            kernel.strings(list, text, np.array(bounds), np.array([slot]))

@@ -1,6 +1,6 @@
 """A batch on its way from the reader to the loop."""
 
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -30,8 +30,4 @@ class Batch(msgspec.Struct, gc=False):
         self.values["__valid__"] = valid.copy()
 
 
-class Step(NamedTuple):
-    """What the loop receives, and the damage that was passed over for it."""
-
-    value: Any
-    skips: list[Skip]
+Step: TypeAlias = tuple[Any, list[Skip]]  # what the loop receives, and the damage that was passed over for it

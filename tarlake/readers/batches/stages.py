@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -143,6 +143,8 @@ class Pipeline:
         self.rename(batch)
         if batch.valid is not None:
             batch.values = without_loss(batch.values, batch.valid, self.layout.forms)
+        if not self.stages:
+            return batch
         for at, stage in enumerate(self.stages):
             if at and isinstance(self.stages[at - 1], _WholeBatch):
                 check_whole(batch)
@@ -168,10 +170,11 @@ class Pipeline:
 
     def deliver(self, batch: Batch) -> Any:
         """What the loop receives."""
-        is_users_own = self.stages and type(self.stages[-1]) is _WholeBatch
-        return batch.values if is_users_own else self._convert(batch.values)
+        if self.stages and type(self.stages[-1]) is _WholeBatch:
+            return batch.values
+        return self._convert(batch.values)
 
-    @property
+    @cached_property
     def _convert(self) -> Callable[[Any], Any]:
         return to_tensors if self.gives_tensors else to_arrays
 

@@ -3,10 +3,11 @@
 Fresh memory costs as much as the read that fills it, because each page is first mapped and cleared.
 """
 
+import math
 import weakref
 from collections import deque
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,20 +24,27 @@ class Buffers:
 
     def __init__(self) -> None:
         self._spare: deque[Bytes] = deque(maxlen=_MOST_SPARE)
+        self._lent: dict[int, tuple[weakref.ref[Bytes], Bytes]] = {}  # by the id of the reference
 
-    def take(self, size: int, zeroed: bool) -> Bytes:
+    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any], zeroed: bool = False) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
         if size < _LEAST_BYTES:
-            return (np.zeros if zeroed else np.empty)(size, np.uint8)
+            return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
         memory = self._fitting(size)
         if memory is None:
             memory = np.empty(size + _CACHE_LINE, np.uint8)
             memory = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
         # Through a memoryview, so that all views keep this array alive, and not just `memory`.
         data: Bytes = np.frombuffer(memory.data, np.uint8, size)
-        weakref.finalize(data, self._spare.append, memory).atexit = False
+        watcher = weakref.ref(data, self._take_back)
+        self._lent[id(watcher)] = watcher, memory
         if zeroed:
             data.fill(0)
-        return data
+        return np.ndarray(shape, dtype, data)
+
+    def _take_back(self, watcher: weakref.ref[Bytes]) -> None:
+        _, memory = self._lent.pop(id(watcher))
+        self._spare.append(memory)
 
     def _fitting(self, size: int) -> Bytes | None:
         """The one that was last let go of, as the processor may still have it in its cache."""

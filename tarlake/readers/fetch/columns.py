@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -25,7 +26,7 @@ from tarlake.runs import Ints, boundaries, ints
 from tarlake.shards import codecs, npy
 from tarlake.shards.codecs import Codec, Compressed
 
-Finish: TypeAlias = Callable[[int, Bytes], Any]  # from a step's number and its bytes to its values
+Finish: TypeAlias = Callable[[int, NDArray[Any]], Any]  # from a step's number and its array to its values
 Decoded: TypeAlias = list[tuple[int, int, Any]]  # each read's example, row and value
 
 _FREE_BYTES = 2048  # rows that are at most this far apart are read with those between them
@@ -36,13 +37,19 @@ class Undecodable(Exception):
 
 
 class Placement(NamedTuple):
-    """A step's reads go to `places` in a buffer of `sizes[step]` bytes, which they may not fill."""
+    """A step's reads go to these byte `places` in an array of `shapes[step]`, which they may not fill."""
 
     reads: Reads
     places: Ints
-    sizes: list[int]
-    finish: Finish
-    has_gaps: bool = False
+    sizes: Ints  # each step's bytes
+    shapes: list[tuple[int, ...]]
+    dtype: np.dtype[Any]
+    finish: Finish | None  # None where that array is the batch's
+    has_gaps: bool
+
+    @classmethod
+    def of_bytes(cls, reads: Reads, places: Ints, sizes: Ints, finish: Finish, has_gaps: bool) -> "Placement":
+        return cls(reads, places, sizes, list(zip(sizes.tolist())), np.dtype(np.uint8), finish, has_gaps)
 
 
 @dataclass(frozen=True)
@@ -119,16 +126,17 @@ def _place_array(chunk: Chunk, field: Field, reads: Reads, lengths: Ints) -> Pla
     counts = np.diff(chunk.bounds)
     if shape[:1] == (None,):
         widths = np.maximum.reduceat(lengths, chunk.bounds[:-1])
-        shapes = [(count, width, *shape[1:]) for count, width in zip(counts.tolist(), widths.tolist())]
+        shapes = list(zip(counts.tolist(), widths.tolist(), *map(repeat, shape[1:])))
     else:
         widths = np.full(len(counts), math.prod(shape[:1]))
-        shapes = [(count, *shape) for count in counts.tolist()]
-    step = chunk.steps[reads.example]
-    places = ((reads.example - chunk.bounds[step]) * widths[step] + reads.row) * row_bytes(field)
-    sizes = (counts * widths * row_bytes(field)).tolist()
-    return Placement(
-        reads, places, sizes, lambda step, data: np.ndarray(shapes[step], dtype, data), field.padded
-    )
+        shapes = list(zip(counts.tolist(), *map(repeat, shape)))
+    places = np.arange(len(lengths))
+    places -= np.repeat(chunk.bounds[:-1], counts)
+    places *= np.repeat(widths, counts)
+    places = places.take(reads.example)
+    places += reads.row
+    places *= row_bytes(field)
+    return Placement(reads, places, counts * widths * row_bytes(field), shapes, dtype, None, field.padded)
 
 
 def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:
@@ -161,9 +169,12 @@ def _place_timed(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placeme
     if arrange is None:
         return placement
     finish = placement.finish
-    return placement._replace(
-        finish=lambda step, data: arrange(finish(step, data), slice(*bounds[step : step + 2]))
-    )
+
+    def arranged(step: int, data: NDArray[Any]) -> Any:
+        rows = data if finish is None else finish(step, data)
+        return arrange(rows, slice(*bounds[step : step + 2]))
+
+    return placement._replace(finish=arranged)
 
 
 def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placement) -> Placement:
@@ -172,13 +183,13 @@ def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placem
     A step decodes each group once, however many of its examples have rows there.
     """
     reads = raw.reads
-    dtype = npy.parse_dtype(field.dtype or "")
+    dtype = raw.dtype
     row_shape: Any = (field.shape or ())[1:]
     stored = reads.stop - reads.start
     edges = boundaries(stored)
     firsts = reads.example.searchsorted(chunk.bounds)
     bases = edges[firsts]
-    places = edges[:-1] + (ints(raw.sizes) - bases[:-1])[chunk.steps[reads.example]]
+    places = edges[:-1] + (raw.sizes - bases[:-1])[chunk.steps[reads.example]]
     entries = np.stack([reads.shard, reads.start, stored, places, reads.lead, reads.rows, raw.places], axis=1)
 
     def finish(step: int, data: Bytes) -> Any:
@@ -196,11 +207,11 @@ def _place_compressed(chunk: Chunk, field: Field, codec: Compressed, raw: Placem
                 raise
             except ValueError as error:
                 raise Undecodable(read, f"cannot be decoded ({error})") from None
-        return raw.finish(step, data)
+        return np.ndarray(raw.shapes[step], dtype, data)
 
     # Rounded up to a power of two, so that a step fits the memory of an earlier one.
-    sizes = [size + (1 << own.bit_length()) for size, own in zip(raw.sizes, np.diff(bases).tolist())]
-    return Placement(reads, places, sizes, finish, raw.has_gaps)
+    rooms = [1 << own.bit_length() for own in np.diff(bases).tolist()]
+    return Placement.of_bytes(reads, places, raw.sizes + rooms, finish, raw.has_gaps)
 
 
 def _place_values(chunk: Chunk, name: str, field: Field, codec: Codec) -> Placement:
@@ -263,4 +274,4 @@ def _place_encoded(
             raise Undecodable(firsts[step] + len(decoded), f"cannot be decoded ({error})") from None
         return build(step, decoded)
 
-    return Placement(reads, places, np.diff(bases).tolist(), finish)
+    return Placement.of_bytes(reads, places, np.diff(bases), finish, False)

@@ -3,7 +3,8 @@
 import os
 from typing import Any, NamedTuple
 
-from tarlake.hashing import Words
+import numpy as np
+
 from tarlake.runs import Ints
 from tarlake.shards.checksums import PIECE, checksum
 
@@ -35,15 +36,15 @@ class Opened(NamedTuple):
 
 
 def copy_in_python(
-    copies: Ints, begin: int, end: int, files: list[Opened | None], checksums: Words, out: Any, salt: int
+    copies: Any, begin: int, end: int, files: list[Opened | None], checksums: Any, out: Any, salt: int
 ) -> tuple[int, int]:
     """Make some of the `copies`, which are `Copies` as one array. Gives why it stopped, and at which one.
 
     The kernel needs `salt` to tell this loop's notes of checked pieces from those of other loops.
     """
-    target = memoryview(out)
+    target = np.frombuffer(out, np.uint8).data
     for at, (number, start, stop, place, first, last, piece) in enumerate(
-        copies[:, begin:end].T.tolist(), begin
+        np.asarray(copies)[:, begin:end].T.tolist(), begin
     ):
         pieces = range(first, last, PIECE)
         is_ordered = 0 <= first <= start < stop <= last <= _LARGEST

@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tarlake import native
 from tarlake.errors import MissingFileError, StorageError
-from tarlake.hashing import Words
 from tarlake.readers.fetch import copying
-from tarlake.readers.fetch.buffers import Bytes
 from tarlake.readers.fetch.copying import CUT, DONE, MISPLACED, NOT_OPEN, Copies, Opened
 from tarlake.readers.fetch.supply import Range, Supply
-from tarlake.runs import Ints
 from tarlake.workers import Share
 
 _MOST_DESCRIPTORS = 512  # and at most half of those that the process may have
@@ -69,7 +69,9 @@ class Files:
         for number in range(len(self._open)):
             self._close(number)
 
-    def copy(self, copies: Ints, begin: int, end: int, checksums: Words, out: Bytes) -> None:
+    def copy(
+        self, copies: memoryview, begin: int, end: int, checksums: memoryview, out: NDArray[Any]
+    ) -> None:
         """Make these of the `copies`, which are `Copies` as one array. The first that fails is raised."""
         if not self._maps:
             self._announce(copies, begin, end)
@@ -77,7 +79,7 @@ class Files:
             begin = self._copy(copies, begin, end, self._open, checksums, out, self._salt)[1]
         if begin == end:
             return
-        if len(out) >= _SHARED_BYTES and end - begin > 1 and _has_cores():
+        if out.nbytes >= _SHARED_BYTES and end - begin > 1 and _has_cores():
             middle = (begin + end) // 2
             copy = partial(self._copy, copies, middle, end, self._open, checksums, out, self._salt)
             other = self._second_thread.submit(copy)
@@ -89,7 +91,9 @@ class Files:
             begin = rest
         self._finish(copies, begin, end, checksums, out)
 
-    def _finish(self, copies: Ints, begin: int, end: int, checksums: Words, out: Bytes) -> None:
+    def _finish(
+        self, copies: memoryview, begin: int, end: int, checksums: memoryview, out: NDArray[Any]
+    ) -> None:
         """It opens files as the copies reach them, and tries again where that could help."""
         failures: list[int] = []
         try:
@@ -97,7 +101,7 @@ class Files:
                 status, begin = self._copy(copies, begin, end, self._open, checksums, out, self._salt)
                 if status == DONE:
                     break
-                number = int(copies[0, begin])
+                number = copies[0, begin]
                 if status == MISPLACED:
                     raise Unreadable(begin, _FAULTS[status])
                 if status != NOT_OPEN:
@@ -147,13 +151,13 @@ class Files:
         mappings.discard(file.content)
         return True
 
-    def _announce(self, copies: Ints, begin: int, end: int) -> None:
+    def _announce(self, copies: memoryview, begin: int, end: int) -> None:
         """If the last batch came from the disk, ask for all of this one at once, which a disk does faster."""
         before = self._disk_blocks
         self._disk_blocks = _disk_blocks()
         if self._disk_blocks == before or not hasattr(os, "posix_fadvise"):
             return
-        own = Copies(*copies[:, begin:end])
+        own = Copies(*np.asarray(copies)[:, begin:end])
         with suppress(OSError, StorageError):  # the copy meets it again
             for number, first, last in zip(own.range.tolist(), own.first.tolist(), own.last.tolist()):
                 if self._open[number] is None and len(_descriptors) < self._most_descriptors:

@@ -1,6 +1,5 @@
 """What a batch of packs has beside its fields: `segment_ids`, `position_ids` and `__keys__`."""
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,9 @@ from tarlake import native
 from tarlake.readers.fetch.buffers import Buffers
 from tarlake.readers.fetch.columns import Chunk
 from tarlake.readers.views import strings
-from tarlake.runs import Ints
+from tarlake.runs import Ints, boundaries
+
+_INT32 = np.dtype(np.int32)
 
 
 class Numbering:
@@ -28,12 +29,11 @@ class Numbering:
         heads = np.flatnonzero(positions == 0)
         self._keys = strings.maker(*chunk.located.table.lists("key"))
         self._slots = excerpts.slot[heads]
-        self._edges = excerpts.example[heads].searchsorted(np.arange(self._bounds[-1] + 1)).tolist()
+        self._edges = boundaries(np.bincount(excerpts.example[heads], minlength=self._bounds[-1])).tolist()
 
     def of(self, step: int, buffers: Buffers) -> dict[str, Any]:
         first, stop = self._bounds[step : step + 2]
-        shape = (2, stop - first, self._width)
-        ids: Any = np.ndarray(shape, np.int32, buffers.take(4 * math.prod(shape), False))
+        ids = buffers.take((2, stop - first, self._width), _INT32)
         segments = ids[0]
         positions = ids[1]
         _number_rows(self._runs[self._firsts[step] : self._firsts[step + 1]], segments, positions)

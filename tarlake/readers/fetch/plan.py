@@ -1,11 +1,10 @@
 """A chunk of steps, planned at once and then read a step at a time."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from tarlake.errors import DamageError
-from tarlake.hashing import Words
 from tarlake.manifests import index, versions
 from tarlake.manifests.schema import LENGTH
 from tarlake.readers.batches.batch import Batch
@@ -25,12 +24,14 @@ _MAPPED_READS = 64  # fewer do not pay for a mapping
 _MAPPED_READ_BYTES = 16 << 10  # from here on a system call costs no more than the page faults of a mapping
 
 
-class _FieldCopies(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _FieldCopies:
     name: str
     placement: Placement
     bounds: list[int]  # each step's first copy
-    copies: Ints  # `Copies`, as one array
-    checksums: Words
+    # As views, because NumPy describes an array anew for each call of the kernel.
+    copies: memoryview  # `Copies`, as one array
+    checksums: memoryview
 
 
 class Plan:
@@ -69,8 +70,11 @@ class Plan:
             )
             bounds = reads.example.searchsorted(chunk.bounds).tolist()
             checksums = table.lists(index.CHECKSUMS + name)[0]
-            self._fields.append(_FieldCopies(name, placement, bounds, np.array(copies), checksums))
-        sizes = [[0] * (len(self._bounds) - 1), *(placement.sizes for placement in placements.values())]
+            self._fields.append(_FieldCopies(name, placement, bounds, np.array(copies).data, checksums.data))
+        sizes = [
+            np.zeros(len(self._bounds) - 1, np.int64),
+            *(placement.sizes for placement in placements.values()),
+        ]
         self.sizes: list[int] = np.sum(sizes, 0).tolist()  # the bytes that each step reads
         count = sum(map(len, numbers))
         self.maps = count >= _MAPPED_READS and sum(self.sizes) < count * _MAPPED_READ_BYTES
@@ -79,11 +83,11 @@ class Plan:
         """One step's values, which share no memory with another's. `files` must be using `ranges`."""
         values = {}
         for field in self._fields:
-            name, placement, bounds, copies, checksums = field
-            data = buffers.take(placement.sizes[step], placement.has_gaps)
+            placement = field.placement
+            data = buffers.take(placement.shapes[step], placement.dtype, placement.has_gaps)
             try:
-                files.copy(copies, bounds[step], bounds[step + 1], checksums, data)
-                values[name] = placement.finish(step, data)
+                files.copy(field.copies, field.bounds[step], field.bounds[step + 1], field.checksums, data)
+                values[field.name] = data if placement.finish is None else placement.finish(step, data)
             except (Unreadable, Undecodable) as error:
                 raise self._damage(field, *error.args) from None
             except OSError as error:

@@ -44,7 +44,7 @@ def member_reads(table: Table, name: str, slots: Ints, tails: Ints | None = None
     """Each record's member, or only its last `tails` bytes: the values of an array follow its header."""
     size = table.column(index.SIZE + name).take(slots)
     start = np.zeros_like(size) if tails is None else size - tails
-    return _reads(table, name, np.arange(len(slots)), np.zeros_like(size), slots, start, size)
+    return _reads(table, name, np.arange(len(slots)), np.zeros_like(size), slots, size, start, size)
 
 
 def row_reads(table: Table, name: str, field: Field, excerpts: Excerpts) -> Reads:
@@ -57,21 +57,28 @@ def row_reads(table: Table, name: str, field: Field, excerpts: Excerpts) -> Read
         frame_ends = ends, firsts[slots]
         count = count * table.has(name, slots)
     low, high = table.rows(slots)
-    sizes = table.column(index.SIZE + name)[slots]
+    sizes = table.column(index.SIZE + name).take(slots)
     rows = codecs.Rows(first, count, high - low, sizes, row_bytes(field), frame_ends)
     member, skipped, start, stop, lead, counts = codec.byte_ranges(rows)
-    reads = _reads(table, name, example[member], row[member] + skipped, slots[member], start, stop)
+    row = row[member] + skipped
+    reads = _reads(table, name, example[member], row, slots[member], sizes[member], start, stop)
     return reads._replace(lead=lead, rows=counts) if isinstance(codec, codecs.Compressed) else reads
 
 
-def _reads(table: Table, name: str, example: Ints, row: Ints, slots: Ints, start: Ints, stop: Ints) -> Reads:
-    """`start` and `stop` count from the member's own start. Absent and empty members need no read."""
+def _reads(
+    table: Table, name: str, example: Ints, row: Ints, slots: Ints, size: Ints, start: Ints, stop: Ints
+) -> Reads:
+    """Bytes `start` to `stop` of members of this `size`. Absent and empty members need no read."""
     offset = table.column(index.OFFSET + name).take(slots)
     needed = (offset != index.ABSENT) & (start < stop)
     if not needed.all():
-        return _reads(table, name, *(array[needed] for array in (example, row, slots, start, stop)))
+        return _reads(table, name, *(array[needed] for array in (example, row, slots, size, start, stop)))
     piece = start // PIECE
-    first = offset + piece * PIECE
-    last = offset + np.minimum((stop + (PIECE - 1)) & -PIECE, table.column(index.SIZE + name).take(slots))
+    first = start & -PIECE
+    first += offset
+    last = stop + (PIECE - 1)
+    last &= -PIECE
+    np.minimum(last, size, out=last)
+    last += offset
     piece += table.lists(index.CHECKSUMS + name)[1].take(slots)
     return Reads(example, row, slots, table.shards(slots), offset + start, offset + stop, first, last, piece)

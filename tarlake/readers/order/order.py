@@ -11,7 +11,7 @@ import numpy as np
 
 from tarlake import native
 from tarlake.hashing import Words, hash_words, scramble
-from tarlake.runs import Ints
+from tarlake.runs import Ints, ints
 
 ORDER_VERSION = 2  # the newest. It only adds to version 1
 DEFAULT_LANES = 96
@@ -43,11 +43,19 @@ class Order:
 
     def place(self, seeds: Words, positions: Ints) -> Placed:
         """The examples at these positions. `seeds` has the epoch's seed for each position, or one for all."""
-        block, length = self.block, self.length
         if not self.shuffle:
-            low = positions - positions % block
-            return Placed(positions, low, np.minimum(low + block, length))
+            low = positions - positions % self.block
+            return Placed(positions, low, np.minimum(low + self.block, self.length))
+        if native.kernel is None:
+            return self.shuffle_in_python(seeds, positions)
+        placed = np.empty((3, len(positions)), np.int64)
+        given = map(np.ascontiguousarray, (seeds, ints(positions)))
+        native.kernel.shuffle(self.length, self.block, self.lanes, *given, placed)
+        return Placed(*placed)
 
+    def shuffle_in_python(self, seeds: Words, positions: Ints) -> Placed:
+        block = self.block
+        length = self.length
         # The blocks are laid out in slots, in their permuted order. A spot is a place in that layout.
         full = (length - 1) // block  # all blocks but the last, which may be short
         lack = (full + 1) * block - length

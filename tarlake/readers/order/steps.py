@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarlake.runs import Ints, boundaries, ints, unroll
+from tarlake.runs import Ints, boundaries, ints
 
 _FIRST_CHUNK_EXAMPLES = 512  # chunks start small for a quick first batch, and then grow
 _GROWTH = 32
@@ -100,12 +100,14 @@ class Pace:
             counts = each + (rank < extra)
         valid = counts > 0
         counts = np.maximum(counts, 1)
-        owner, row = unroll(counts)
-        places = (offsets * valid)[owner] + row * (ranks if in_turns else 1)
+        stride = ranks if in_turns else 1
+        edges = boundaries(counts) * stride
+        places = np.arange(0, edges[-1], stride) + np.repeat(offsets * valid - edges[:-1], counts)
+        valid = np.repeat(valid, counts)
         if lanes is not None and not in_turns:
-            places = _by_lane(starts, sizes, lanes, owner, places) * valid[owner]
-        positions = starts[owner] + places
-        return Draws(epochs[owner], positions, valid[owner], counts)
+            steps = np.repeat(np.arange(len(counts)), counts)
+            places = _by_lane(starts, sizes, lanes, steps, places) * valid
+        return Draws(np.repeat(epochs, counts), np.repeat(starts, counts) + places, valid, counts)
 
 
 def _by_lane(starts: Ints, sizes: Ints, lanes: int, step: Ints, places: Ints) -> Ints:

@@ -31,12 +31,12 @@ def moved(
 
     def copy(first: Iterator[Step]) -> Generator[Step, None, None]:
         with closing(steps), nullcontext() if gpu is None else torch.cuda.device(gpu):
-            for step in chain(first, steps):
+            for value, skips in chain(first, steps):
                 with torch.cuda.stream(side) if is_cuda else nullcontext():
-                    value = _each_tensor(move, step.value)
+                    value = _each_tensor(move, value)
                 if is_cuda:
                     side.synchronize()
-                yield step._replace(value=value)
+                yield value, skips
 
     def claim(tensor: torch.Tensor) -> torch.Tensor:
         tensor.record_stream(torch.cuda.current_stream(device))  # or its memory could be reused while in use
@@ -47,8 +47,8 @@ def moved(
         # themselves, and hangs if that is FFmpeg's scaler, which PyAV keeps for a thread that has used it.
         first = iter(list(islice(steps, 1)))
         with ahead(copy(first), _BATCHES_AHEAD) as ready:
-            for step in ready:
-                yield step._replace(value=_each_tensor(claim, step.value)) if is_cuda else step
+            for value, skips in ready:
+                yield _each_tensor(claim, value) if is_cuda else value, skips
 
     return hand_over()
 

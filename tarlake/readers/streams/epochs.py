@@ -176,7 +176,7 @@ class Epochs(ABC):
                     transform.counted(counted)
                     for name, amount in counted.items():
                         counts.add(name, amount)
-                yield Step(self.pipeline.deliver(batch), batch.skips)
+                yield self.pipeline.deliver(batch), batch.skips
 
     def saved(self, place: Place) -> dict[str, Any]:
         return self.settings(place) | place._asdict()

@@ -226,10 +226,8 @@ class Examples(Epochs):
                 batch = damage.read_around(view, indices, valid, self.max_skipped, loop.counts)
             if has_filler and not valid.all():
                 batch.mark(valid)
-            yield (
-                self._labelled(batch, indices, valid, seeds[first:stop]),
-                plan.sizes[step] if plan else BURST_BYTES,
-            )
+            size = BURST_BYTES if plan is None else plan.sizes[step]
+            yield self._labelled(batch, indices, valid, seeds[first:stop]), size
 
     def _labelled(self, batch: Batch, indices: Ints, valid: Any, seeds: Words) -> Batch:
         batch.values["__index__"] = indices

@@ -95,7 +95,7 @@ class _Zipped:
             loops = [stack.enter_context(closing(stream.steps(own, which, counts))) for stream, own in pairs]
             for steps in builtins.zip(*loops):
                 values, skips = builtins.zip(*steps)
-                yield Step(values, [skip for own in skips for skip in own])
+                yield values, [skip for own in skips for skip in own]
 
     def saved(self, place: _Places) -> dict[str, Any]:
         streams = [stream.saved(own) for stream, own in builtins.zip(self.streams, place.own)]

@@ -135,6 +135,11 @@ class Kind(ABC):
         return 0
 
     @property
+    def example_records(self) -> int:
+        """About how many records an example holds. Each is planned by itself."""
+        return 1
+
+    @property
     def size(self) -> int:
         """About how many bytes of shards all examples lie in."""
         return self.scope.size

@@ -93,6 +93,10 @@ class Packs(Kind):
         return self.n
 
     @property
+    def example_records(self) -> int:
+        return max(len(self.scope.selection) // max(int(self.groups.pack[-1]), 1), 1)
+
+    @property
     def size(self) -> int:
         return self.scope.size * len(self) * self._numbers.step // max(int(self.groups.pack[-1]), 1)
 

@@ -28,7 +28,8 @@ class Growing:
     """An array that is only appended to, so that earlier views of it stay true."""
 
     def __init__(self, dtype: Any, start: int = 0) -> None:
-        self._data, self._size = np.zeros(start, dtype), start
+        self._data = np.zeros(start, dtype)
+        self._size = start
 
     @property
     def values(self) -> NDArray[Any]:
@@ -166,7 +167,7 @@ class Table:
         groups = []
         for shard, places in wanted.items():
             firsts = indexes[shard].first_rows if unit == ROWS else indexes[shard].first_records
-            own = np.unique(containing(firsts, numbers[places] - bases[unit][shard]))
+            own = np.flatnonzero(np.bincount(containing(firsts, numbers[places] - bases[unit][shard])))
             groups += [(shard, run) for run in _runs(own.tolist())]
 
         def read(shard: int, run: range) -> dict[str, Any]:
@@ -204,8 +205,10 @@ class Table:
             plain.extend(_numbers(columns.get(name), count, absent))
         for name, lists in self._lists.items():
             values, starts = _lists(columns.get(name), count, lists.values.dtype)
-            self._list_starts[name].extend(starts[1:] + (len(lists.values) - starts[0]))
-            lists.extend(values[starts[0] : starts[-1]])
+            values = values[starts[0] : starts[-1]]
+            starts += len(lists.values) - starts[0]
+            self._list_starts[name].extend(starts[1:])
+            lists.extend(values)
 
 
 def _runs(groups: list[int]) -> list[range]:
