@@ -20,6 +20,7 @@ enum {
     PIECE = 64 << 10,
     SLACK = 4 << 10, /* this much more of a piece costs less to hash than to go around */
     GRAIN = 1 << 10,
+    LARGE_WINDOW = PIECE / 4,
     ASKED_FIRST = 512,
     WAYS = 8,
     SETS = 8192,
@@ -123,8 +124,10 @@ static int copy_from_piece(const Read *read, int64_t first, uint64_t checksum, c
         if (status || hash_of(piece, size) != checksum) {
             return status ? status : ALTERED;
         }
+        /* A large window is often its piece's only one. So the piece is named now, and noted if it comes again. */
+        int is_noted = way < WAYS || stop - start < LARGE_WINDOW;
         way = way < WAYS ? way : note_turns[set]++ % WAYS;
-        for (low = 0; low < size; low += GRAIN) {
+        for (low = 0; is_noted && low < size; low += GRAIN) {
             note_hashes[set][way][low / GRAIN] = name ^ hash_of(piece + low, least(GRAIN, size - low));
         }
         note_names[set][way] = name;

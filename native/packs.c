@@ -1,8 +1,10 @@
-/* The two loops of packing that NumPy cannot do fast. Each has its oracle in Python. */
+/* The loops of packing that NumPy cannot do fast. Each has its oracle in Python. */
 #include "native.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "vectors.h"
 
 enum { LOW_BITS = 32 }; /* of a number that holds two */
 
@@ -94,7 +96,8 @@ PyObject *best_fit(PyObject *module, PyObject *arguments) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static int number_all(const int64_t *runs, Py_ssize_t count, int32_t *segments, int32_t *positions, int64_t size) {
+VECTORISED static int number_all(const int64_t *runs, Py_ssize_t count, int32_t *segments, int32_t *positions,
+                                 int64_t size) {
     int64_t done = 0;
     for (; count--; runs += 4) {
         int64_t place = runs[0], rows = runs[1], segment = runs[2], position = runs[3];
@@ -129,5 +132,44 @@ PyObject *number_rows(PyObject *module, PyObject *arguments) {
     PyBuffer_Release(&runs);
     PyBuffer_Release(&segments);
     PyBuffer_Release(&positions);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* One pack. Its ids are read once, where NumPy would pass over them five times. */
+VECTORISED static void shift_pack(const int32_t *restrict segments, const int32_t *restrict positions, Py_ssize_t count,
+                                  int32_t *restrict own_segments, int64_t *restrict own_positions,
+                                  uint8_t *restrict goes_on) {
+    for (Py_ssize_t at = 0; at < count; at++) {
+        own_segments[at] = segments[at];
+        own_positions[at] = positions[at];
+        goes_on[at] = (segments[at + 1] == segments[at]) & (segments[at] > 0);
+    }
+}
+
+PyObject *shift_pieces(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_ssize_t width;
+    Py_buffer segments, positions, own_segments, own_positions, goes_on;
+    if (!PyArg_ParseTuple(arguments, "ny*y*w*w*w*", &width, &segments, &positions, &own_segments, &own_positions,
+                          &goes_on)) {
+        return NULL;
+    }
+    Py_ssize_t packs = width > 1 ? segments.len / 4 / width : 0;
+    Py_ssize_t count = width > 1 ? width - 1 : 0;
+    if (segments.len != packs * width * 4 || positions.len != segments.len || goes_on.len != packs * count ||
+        own_segments.len != 4 * goes_on.len || own_positions.len != 8 * goes_on.len) {
+        PyErr_SetString(PyExc_ValueError, "Each result needs one entry less than its pack has.");
+        packs = 0;
+    }
+    for (Py_ssize_t at = 0; at < packs; at++) {
+        shift_pack((const int32_t *)segments.buf + at * width, (const int32_t *)positions.buf + at * width, count,
+                   (int32_t *)own_segments.buf + at * count, (int64_t *)own_positions.buf + at * count,
+                   (uint8_t *)goes_on.buf + at * count);
+    }
+    PyBuffer_Release(&segments);
+    PyBuffer_Release(&positions);
+    PyBuffer_Release(&own_segments);
+    PyBuffer_Release(&own_positions);
+    PyBuffer_Release(&goes_on);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

@@ -5,14 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Their loops are plain C, which the compiler turns into the widest vectors that a processor has. */
-#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
-#define VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#elif defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORISED
-#endif
+#include "vectors.h"
+
 #define INLINED static inline __attribute__((always_inline))
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "A word's lowest byte must come first.");

@@ -190,3 +190,22 @@ PyObject *to_floats(PyObject *module, PyObject *arguments) {
     Py_END_ALLOW_THREADS;
     return finished(&result, &frames, fit);
 }
+
+VECTORISED static void divide_values(float *restrict result, const uint8_t *restrict values, size_t count) {
+    for (size_t at = 0; at < count; at++) {
+        result[at] = values[at] / 255.0f; /* a product with the reciprocal would round otherwise */
+    }
+}
+
+PyObject *over_white(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Py_buffer result, values;
+    if (!PyArg_ParseTuple(arguments, "w*y*", &result, &values)) {
+        return NULL;
+    }
+    bool fit = result.len == values.len * (Py_ssize_t)sizeof(float);
+    Py_BEGIN_ALLOW_THREADS;
+    divide_values(result.buf, values.buf, fit ? values.len : 0);
+    Py_END_ALLOW_THREADS;
+    return finished(&result, &values, fit);
+}

@@ -1,11 +1,7 @@
 /* `h264.to_rgb_in_python`. FFmpeg's quick way is slower, darkens by half a level, and differs between processors. */
 #include "native.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
-#else
-#define FOR_EACH_PROCESSOR
-#endif
+#include "vectors.h"
 
 enum { RUN = 1024, MOST_SIDE = 1 << 16 };
 
@@ -20,8 +16,8 @@ static inline uint8_t clipped(int16_t sum) {
     return value > 255 ? 255 : value;
 }
 
-FOR_EACH_PROCESSOR static void convert(uint8_t *restrict rgb, const uint8_t *restrict luma, const uint8_t *restrict blue,
-                                       const uint8_t *restrict red, Py_ssize_t count, int halved) {
+VECTORISED static void convert(uint8_t *restrict rgb, const uint8_t *restrict luma, const uint8_t *restrict blue,
+                               const uint8_t *restrict red, Py_ssize_t count, int halved) {
     uint8_t blues[RUN], reds[RUN];
     if (halved) {
         for (Py_ssize_t at = 0; at < (count + 1) / 2; at++) {

@@ -12,9 +12,8 @@ from tarlake.manifests.schema import IS_PAD, format_shape
 from tarlake.transforms import masks
 from tarlake.transforms.context import Context
 from tarlake.transforms.layout import Form, Forms
+from tarlake.transforms.pictures.pixels import over_white
 from tarlake.transforms.transform import Transform, Values
-
-_WHITE = np.float32(255)
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,9 @@ class PatchMask(Transform):
             mask = masks.tube(context.seeds, lengths, longest, cells, ratio)
         else:
             mask = masks.random(context.seeds, lengths * cells, longest * cells, ratio)
-        patches = np.divide(_patches(frames, self.patch_size), _WHITE, dtype=np.float32)
+        values = _patches(frames, self.patch_size)
+        patches = context.empty(values.shape, np.float32)
+        over_white(patches, values)
         return {
             **batch,
             "all_patches": patches,

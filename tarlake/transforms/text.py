@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from tarlake.errors import InputError
 from tarlake.manifests.schema import IS_PAD, LENGTH, format_shape
 from tarlake.transforms.context import Context, Flags
 from tarlake.transforms.layout import Form, Forms
+from tarlake.transforms.pieces import Pieces, go_on, shifted
 from tarlake.transforms.transform import Arrays, Transform, Values
 
 _MASK = "loss_mask"
@@ -18,13 +19,6 @@ _SEGMENTS = "segment_ids"
 _POSITIONS = "position_ids"
 _IGNORED = -100  # torch's cross-entropy passes over such a label
 _INT64 = np.dtype(np.int64)
-
-
-class _Pieces(NamedTuple):
-    """The `segment_ids` and `position_ids` of packs."""
-
-    segments: NDArray[Any]
-    positions: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -54,16 +48,16 @@ class _OfTokens(Transform):
             self._check(tokens.dtype, tokens.shape[1:])
         return tokens
 
-    def _pieces(self, batch: Values, context: Context, shape: tuple[int, ...]) -> _Pieces | None:
+    def _pieces(self, batch: Values, context: Context, shape: tuple[int, ...]) -> Pieces | None:
         """None unless it is on packs. In a mix, a row of another source is one piece."""
         if batch.get(_SEGMENTS) is None or batch.get(_POSITIONS) is None:
             return None
         segments = self._widened(batch, context, _SEGMENTS, shape, 1)
         positions = self._widened(batch, context, _POSITIONS, shape, np.arange(shape[1]))
-        return _Pieces(segments, positions)
+        return Pieces(segments, positions)
 
     def _predicted(
-        self, batch: Values, context: Context, shape: tuple[int, ...], pieces: _Pieces | None
+        self, batch: Values, context: Context, shape: tuple[int, ...], goes_on: Flags | None
     ) -> NDArray[Any] | None:
         """For each token but the first, whether to predict it, or its weight. None if all are alike."""
         arrays = self.arrays(batch, self.needs)
@@ -72,8 +66,8 @@ class _OfTokens(Transform):
             masks.append(~arrays[self.field + IS_PAD][:, 1:])
         if self.field + LENGTH in arrays:
             masks.append(np.arange(1, shape[1]) < arrays[self.field + LENGTH][:, None])
-        if pieces is not None:
-            masks.append(_go_on(pieces.segments))
+        if goes_on is not None:
+            masks.append(goes_on)
         if batch.get(_MASK) is not None:
             stored = self._widened(batch, context, _MASK, shape, 1)[:, 1:]
             masks.append(stored.astype(stored.dtype if stored.dtype.kind == "f" else bool))
@@ -155,10 +149,12 @@ class NextToken(_OfTokens):
         if not context.lacking and batch.keys().isdisjoint(self._marks):
             return batch | given
         pieces = self._pieces(batch, context, tokens.shape)
+        goes_on = None
         if pieces is not None:
-            given[_SEGMENTS] = pieces.segments[:, :-1].copy()
-            given[_POSITIONS] = pieces.positions[:, :-1].astype(np.int64)
-        predicted = self._predicted(batch, context, tokens.shape, pieces)
+            inputs, goes_on = shifted(pieces)
+            given[_SEGMENTS] = inputs.segments
+            given[_POSITIONS] = inputs.positions
+        predicted = self._predicted(batch, context, tokens.shape, goes_on)
         if predicted is not None:
             given[_MASK] = predicted
         return _replaced(batch, context, given)
@@ -185,12 +181,14 @@ class CausalLM(_OfTokens):
         pieces = self._pieces(batch, context, tokens.shape)
         labels = tokens.astype(np.int64)
         given: Arrays = {"input_ids": labels.copy(), "labels": labels}
+        goes_on = None
         if pieces is None:
             given[_POSITIONS] = np.tile(np.arange(tokens.shape[1]), (len(tokens), 1))
         else:
             given[_SEGMENTS] = pieces.segments
             given[_POSITIONS] = pieces.positions.astype(np.int64, copy=False)
-        predicted = self._predicted(batch, context, tokens.shape, pieces)
+            goes_on = go_on(pieces.segments)
+        predicted = self._predicted(batch, context, tokens.shape, goes_on)
         if predicted is not None:
             is_predicted = predicted.astype(bool, copy=False)
             if predicted.dtype != bool and (predicted != is_predicted).any():
@@ -216,17 +214,11 @@ class CausalLM(_OfTokens):
             )
 
 
-def _go_on(segments: NDArray[Any]) -> Flags:
-    """For each token but the first, whether it is in the same piece as the one before."""
-    flat = segments.reshape(-1)  # NumPy would copy slices of two axes before it compares them
-    goes_on = flat > 0
-    goes_on[1:] &= flat[1:] == flat[:-1]
-    return goes_on.reshape(segments.shape)[:, 1:].copy()
-
-
 def _replaced(batch: Values, context: Context, given: Arrays) -> Values:
     """The batch with these fields, which every row has now, and whose old padding is no longer true."""
-    stale = {name + suffix for name in given for suffix in (LENGTH, IS_PAD)}
+    batch = batch | given
     for name in given:
         context.lacking.pop(name, None)
-    return {name: value for name, value in batch.items() if name not in stale} | given
+        batch.pop(name + LENGTH, None)
+        batch.pop(name + IS_PAD, None)
+    return batch

@@ -1,5 +1,6 @@
 """The C kernel against its oracle. `scripts/sanitize` runs this file under AddressSanitizer."""
 
+import contextlib
 import itertools
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from tarlake.readers.fetch.numbering import number_rows_in_python
 from tarlake.readers.order.order import Order, permute, permute_in_python
 from tarlake.readers.views.packing import best_fit, best_fit_in_python
 from tarlake.readers.views.strings import strings_in_python
+from tarlake.transforms.pieces import Pieces, shifted, shifted_in_python
 from tests.conftest import skip_outside_ci
 
 PIECE = 65_536
@@ -88,11 +90,12 @@ def test_the_kernel_equals_its_oracle_also_on_damage_and_bad_offsets(
         assert results[0] == (DONE, len(bounds), b"".join(CONTENT[start:stop] for start, stop in bounds))
 
 
-def test_a_noted_piece_is_checked_again_in_the_very_bytes_that_are_read(kernel):
-    copies, checksums, total = copies_of([(9000, 9100), (20_000, 20_100)], PIECE)
+@pytest.mark.parametrize("size", [100, 20_000])
+def test_a_noted_piece_is_checked_again_in_the_very_bytes_that_are_read(kernel, size):
+    copies, checksums, total = copies_of([(9000, 9000 + size), (50_100 - size, 50_100)], PIECE)
     out, salt = np.zeros(total, np.uint8), next(SALTS)
     assert kernel.copy(copies, 0, 2, [Opened(CONTENT, 0)], checksums, out, salt) == (DONE, 2)
-    altered = CONTENT[:20_099] + bytes([CONTENT[20_099] ^ 1]) + CONTENT[20_100:]
+    altered = CONTENT[:50_099] + bytes([CONTENT[50_099] ^ 1]) + CONTENT[50_100:]
     assert kernel.copy(copies, 0, 2, [Opened(altered, 0)], checksums, out, salt) == (ALTERED, 1)
     assert kernel.copy(copies, 0, 2, [Opened(altered, 0)], checksums, out, next(SALTS)) == (ALTERED, 0)
 
@@ -187,6 +190,21 @@ def test_the_kernel_numbers_rows_as_the_oracle_does(kernel, runs, spare):
     for place, rows in ((-1, 1), (size, 1), (0, -1), (2**63 - 1, 2**63 - 1)):
         with pytest.raises(ValueError, match="inside both"):
             kernel.number_rows(np.array([[place, rows, 1, 0]]), *found)
+
+
+@given(st.integers(0, 3), st.integers(2, 200), st.integers(0, 2**32))
+def test_the_kernel_shifts_pieces_as_the_oracle_does(kernel, count, width, seed):
+    rng = np.random.default_rng(seed)
+    segments = rng.integers(-1, 3, (count, width), np.int32)
+    positions = rng.integers(-(2**31), 2**31, (count, width), np.int32)
+    found, found_flags = shifted(Pieces(segments, positions))
+    expected, expected_flags = shifted_in_python(Pieces(segments, positions))
+    for one, other in zip([*found, found_flags], [*expected, expected_flags]):
+        np.testing.assert_array_equal(one, other, strict=True)
+    assert found_flags.tolist() == [[0 < a == b for a, b in itertools.pairwise(row)] for row in segments]
+    for wrong in (-1, 0, 1, width + 1, 2**62):
+        with pytest.raises(ValueError, match="one entry less") if count else contextlib.nullcontext():
+            kernel.shift_pieces(wrong, segments, positions, *found, found_flags)
 
 
 @given(st.data(), st.lists(st.text(max_size=12), min_size=1, max_size=9))

@@ -150,6 +150,15 @@ def test_sizes_that_do_not_fit_the_arrays_are_refused(kernel):
         (kernel.mirror, frame, 8),
         (kernel.jitter, frame, 64, b""),
         (kernel.to_floats, frame, 64, (1, 1, 1), (0, 0, 0)),
+        (kernel.over_white, frame),
     ):
         with pytest.raises(ValueError, match="size"):
             call(result, *arguments)
+
+
+@pytest.mark.parametrize("count", [0, 1, 15, 256, 1001])
+def test_the_kernel_divides_every_byte_by_255_as_numpy_does(kernel, count):
+    values = np.arange(count).astype(np.uint8)
+    found = np.empty(count, np.float32)
+    kernel.over_white(found, values)
+    assert found.tobytes() == (values / np.float32(255)).tobytes()

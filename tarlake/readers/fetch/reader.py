@@ -28,7 +28,6 @@ from tarlake.storage.watch import Counts, Watch
 from tarlake.transforms.layout import Form, Layout
 
 CHUNK_EXAMPLES = 16_384
-_CHUNK_RECORDS = 1 << 17  # planning takes about 300 bytes for each
 _TABLE_BYTES = 256 << 20
 
 
@@ -73,7 +72,7 @@ def layout_of(view: View) -> Layout:
 def chunk_examples(view: View, size: int, waste: int = 0) -> int:
     """How many examples to plan at once, for about `size` bytes, if each takes `waste` more than its own."""
     each = view.kind.example_bytes(view.fields.values()) + waste
-    return max(min(size // (each + 1), CHUNK_EXAMPLES, _CHUNK_RECORDS // view.kind.example_records), 1)
+    return max(min(size // (each + 1), CHUNK_EXAMPLES // view.kind.example_records), 1)
 
 
 def plan(view: View, supply: Supply, indices: Ints, counts: Ints, segments: Segments) -> Plan:

@@ -17,6 +17,7 @@ from tarlake.runs import Ints, boundaries, containing, grouped, ints, unroll
 MOST_ROWS = 1 << 30  # of a pack
 
 _SPANS_AT_ONCE = 1 << 16
+_PLACE_BITS = 31
 
 
 class Groups(NamedTuple):
@@ -99,9 +100,11 @@ def pieces_of(groups: Groups, numbers: Ints, own: Ints, lengths: Ints, n: int, f
     if not fits:
         return Pieces(cuts // n, span, first, rows)
     group = own[span]
-    pack = best_fit(rows, group, n) + groups.pack[numbers][group]
-    order = np.argsort(pack, kind="stable")
-    return Pieces(pack[order], span[order], first[order], rows[order])
+    pack = best_fit(rows, group, n)
+    # A group has no more packs than pieces. One sort of plain numbers is several times as fast as `argsort`.
+    ranks = pack + group.searchsorted(np.arange(len(numbers)))[group]
+    order = np.sort(ranks << _PLACE_BITS | np.arange(len(ranks))) & ((1 << _PLACE_BITS) - 1)
+    return Pieces(pack[order] + groups.pack[numbers][group], span[order], first[order], rows[order])
 
 
 def best_fit(sizes: Ints, groups: Ints, room: int) -> Ints:

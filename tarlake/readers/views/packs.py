@@ -18,12 +18,13 @@ from tarlake.readers.views.scope import Scope, share
 from tarlake.readers.views.selection import Selection
 from tarlake.readers.views.stretches import Stretches
 from tarlake.readers.views.table import Growing, Table, validity
-from tarlake.runs import Ints, boundaries, containing, ints, unroll
+from tarlake.runs import Ints, boundaries, containing, grouped, ints, unroll
 from tarlake.storage.store import Store
 
 log = logging.getLogger("tarlake")
 
 _SHARDS_AT_ONCE = 16
+_RECORDS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,12 +130,14 @@ class Packs(Kind):
         if laid is None or laid.groups is not self.groups or laid.blanked is not self.blanked:
             laid = _laid[table] = _Laid(self.groups, self.blanked)
         if len(new := np.unique(group[laid.bases[group] < 0])):
-            laid.add(new, *self._lay_out(table, store, new))
+            for some in self._in_turns(table, store, new):
+                laid.add(some, *self._lay_out(table, store, some))
         packs = laid.bases[group] + numbers - self.groups.pack[group]
         firsts = laid.firsts.values[packs]
         example, later = unroll(laid.firsts.values[packs + 1] - firsts)
-        found = laid.excerpts.values.take(firsts[example] + later)
-        slots = ints(laid.excerpts.values["slot"][firsts])
+        excerpts = laid.excerpts.values.view(_EXCERPT)
+        found = excerpts.take(firsts[example] + later)
+        slots = ints(excerpts["slot"][firsts])
         if self.blanked is not None:
             example = example[found["rows"] > 0]
             found = found[found["rows"] > 0]
@@ -145,6 +148,16 @@ class Packs(Kind):
     def wanted(self, name: str, located: Located, free_rows: int) -> Wanted:
         assert located.contents is not None
         return Wanted(located.contents.excerpts, self.n, has_gaps=True)
+
+    def _in_turns(self, table: Table, store: Store, numbers: Ints) -> list[Ints]:
+        """These groups, a few at a time, as laying out takes hundreds of bytes for each record."""
+        if not _is_of_records(self.scope):
+            return [numbers]
+        firsts = self.groups.span[numbers]
+        lasts = self.groups.span[numbers + 1]
+        ends = self.scope.selection.at(np.append(firsts, lasts))
+        table.of_records(store, ends)  # so that the row groups of all load side by side
+        return [numbers[own] for _, own in grouped(np.cumsum(lasts - firsts) // _RECORDS_AT_ONCE)]
 
     def _lay_out(self, table: Table, store: Store, numbers: Ints) -> tuple[NDArray[Any], Ints]:
         """The excerpts of all packs of these groups, and how many each pack has."""
@@ -191,6 +204,7 @@ class Packs(Kind):
 _EXCERPT = np.dtype(
     [("row", "i4"), ("slot", "i4"), ("first", "i8"), ("rows", "i4"), ("segment", "i4"), ("position", "i4")]
 )
+_EXCERPT_BYTES = np.dtype((np.void, _EXCERPT.itemsize))  # NumPy copies named fields one by one
 
 
 class _Laid:
@@ -201,13 +215,13 @@ class _Laid:
         self.blanked = blanked
         self.bases = np.full(len(groups.pack), -1)  # where each group's packs start in `firsts`
         self.firsts = Growing(np.int64, 1)  # each pack's first excerpt
-        self.excerpts = Growing(_EXCERPT)
+        self.excerpts = Growing(_EXCERPT_BYTES)
 
     def add(self, numbers: Ints, excerpts: NDArray[Any], counts: Ints) -> None:
         packs = self.groups.pack[numbers + 1] - self.groups.pack[numbers]
         self.bases[numbers] = boundaries(packs)[:-1] + len(self.firsts.values) - 1
         self.firsts.extend(boundaries(counts)[1:] + len(self.excerpts.values))
-        self.excerpts.extend(excerpts)
+        self.excerpts.extend(excerpts.view(_EXCERPT_BYTES))
 
 
 _laid: weakref.WeakKeyDictionary[Table, _Laid] = weakref.WeakKeyDictionary()

@@ -108,6 +108,14 @@ def to_floats_in_python(
         result[:, channel] += np.float32(offset)
 
 
+def over_white(result: NDArray[np.float32], values: NDArray[np.uint8]) -> None:
+    """Each value over 255, in any shape."""
+    if native.kernel:
+        native.kernel.over_white(result, np.ascontiguousarray(values))
+    else:
+        np.divide(values, np.float32(255), out=result)
+
+
 def _inside(frames: Frames, box: Box) -> Frames:
     return frames[:, box.top : box.top + box.height, box.left : box.left + box.width]
 
