@@ -24,6 +24,7 @@ _SIGNATURES = re.compile(
     rb"|(?P<avif>....ftyp(?:avi[fs]|mif1.{4,24}avif))|(?P<pbm>P[14]\s)|(?P<pgm>P[25]\s)|(?P<ppm>P[36]\s)",
     re.DOTALL,
 )
+_ZIP = b"PK\x03\x04"
 _TOO_MANY = f"it has more than {MAX_PIXELS:,} pixels"
 _ORIENTATION = 0x0112
 _TURNS = {
@@ -68,6 +69,8 @@ def opened(file: bytes | bytearray | memoryview) -> Any:
     except image.DecompressionBombError:
         raise Unfit(_TOO_MANY) from None
     except image.UnidentifiedImageError:
+        if file[: len(_ZIP)] == _ZIP:
+            raise Undecodable("it is a zip archive, whose pictures must first be unpacked") from None
         raise Undecodable("it is not a picture, or not of a format that tarlake reads") from None
     except Exception as error:  # each of Pillow's readers has its own
         raise Undecodable(str(error)) from None

@@ -92,9 +92,10 @@ def test_a_picture_with_no_class_is_named(tmp_path, names):
         (file_of(photo(64, 64), "JPEG")[:-300], "truncated", "undecodable"),
         (PNG[:200], "truncated", "undecodable"),
         (b"<html>404</html>", "not a picture", "undecodable"),
+        (b"PK\x03\x04" + JPEG, "zip archive, whose pictures must first be unpacked", "undecodable"),
         (huge_png(20_000), "more than 178,956,970 pixels", "too_many_pixels"),
     ],
-    ids=["cut JPEG", "cut PNG", "page", "huge"],
+    ids=["cut JPEG", "cut PNG", "page", "zip", "huge"],
 )
 def test_a_file_that_does_not_decode_is_named_or_counted(tmp_path, monkeypatch, file, reason, count):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)
