@@ -40,6 +40,26 @@ def following(feed, state):
     return feed
 
 
+@pytest.mark.parametrize("place", [0, 1])
+@pytest.mark.parametrize("compacts", [False, True])
+def test_no_row_comes_twice_when_a_deletion_cuts_the_sequences(tmp_path, place, compacts):
+    data = write_sequences(tmp_path / "data", [[2, 3, 4]] * 20)
+
+    def rows_of(batches):
+        rows = [zip(batch["b"].tolist(), batch["b_length"], batch["__valid__"]) for batch in batches]
+        return [-value for own in rows for row, length, valid in own if valid for value in row[:length]]
+
+    stream = data.select("b").sequences().stream(3)
+    before = rows_of(take(stream, 3))
+    tarlake.delete(data.url, keys=[f"s{number}-{place}" for number in range(20)])
+    if compacts:
+        tarlake.compact(data.url)
+    after = rows_of(following(tarlake.open(data.url).select("b").sequences().stream(3), saved(stream)))
+    kept = [row for row in range(9) if row not in [range(2), range(2, 5)][place]]
+    assert len(before) == 9 * 9
+    assert sorted(after) == sorted({1000 * number + row for number in range(20) for row in kept} - {*before})
+
+
 def test_the_rest_of_the_order_keeps_its_places_and_randomness_and_reads_no_old_shard(data):
     stream = data.stream(10).map(with_noise)
     state = stopped(stream)

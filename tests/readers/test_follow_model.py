@@ -76,7 +76,10 @@ class Source:
     def judge_step(self, batches):
         tokens = {token for batch in batches for token in batch["tokens"].ravel().tolist()}
         assert tokens - {0} <= self.alive, "a filler has rows that are gone"
-        self.judge.step(self.examples([row for batch in batches for row in rows_of(batch)]))
+        rows = [row for batch in batches for row in rows_of(batch)]
+        self.judge.step(self.examples(rows))
+        if self.kind == "sequences":  # no sequence may start with a row that has come inside another
+            self.judge.seen |= {token for row in rows for token in row[1:]}
 
 
 def resumed(make, ranks, state, rng):

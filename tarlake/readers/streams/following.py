@@ -141,7 +141,9 @@ class Changes:
         return Placed(indices, np.where(is_sparse, indices, low), np.where(is_sparse, indices + 1, high))
 
     def _passed(self, legs: Sequence[Leg], version: int) -> Iterator[tuple[int, Ints]]:
-        drawn = self.departures[version].drawn.without(self.departures[version - 1].drawn)
+        drawn = self.departures[version].drawn
+        if version:
+            drawn = drawn.without(self.departures[version - 1].drawn)
         firsts = _firsts(legs)
         for start in range(0, len(drawn), _SEARCHED_AT_ONCE):
             positions = drawn.at(np.arange(start, min(start + _SEARCHED_AT_ONCE, len(drawn))))

@@ -18,13 +18,15 @@ from tarlake.runs import Ints, boundaries, containing, grouped
 class Anchors:
     """Examples stand at every `spacing`-th number of these sorted runs, and each covers those up to the next.
 
-    The numbers are those of records, or of rows.
+    The numbers are those of records, or of rows. `ends` has where each example stops, if a deletion can make
+    another example of its later part.
     """
 
     starts: Ints
     stops: Ints
     spacing: int = 1
     in_rows: bool = False
+    ends: Ints | None = None
 
     def __len__(self) -> int:
         return int(self._firsts[-1])
@@ -62,13 +64,21 @@ class Anchors:
         stops = np.where(examples.stops < len(self), self.at(examples.stops), self.stops[-1])
         return self.cover.common(Selection.of_runs(self.at(examples.starts), stops))
 
+    def tails(self, examples: Ints) -> Selection:
+        """The numbers that these examples hold after their anchors, up to their `ends`."""
+        assert self.ends is not None
+        return Selection.of_runs(self.at(examples) + 1, self.ends[examples])
+
     def lasting(self, snapshot: Snapshot, rows: Selection | None) -> "Anchors":
         """From a snapshot's own numbers, to ids or to the numbers that `shared_rows` gave it."""
+        ends = self.ends
+        if ends is not None:
+            ends = (snapshot.ids if rows is None else rows).at(ends - 1) + 1
         if rows is None:
             ids = snapshot.ids_of(self.cover)
-            return Anchors(ids.starts, ids.stops)
+            return Anchors(ids.starts, ids.stops, ends=ends)
         starts = rows.at(self.starts)  # no run of rows crosses a gap that a deletion left
-        return replace(self, starts=starts, stops=starts + (self.stops - self.starts))
+        return replace(self, starts=starts, stops=starts + (self.stops - self.starts), ends=ends)
 
 
 def shared_rows(snapshots: Sequence[Snapshot]) -> list[Selection]:

@@ -51,7 +51,8 @@ class Anchored:
     """For records, sequences and windows. An example is the same as long as its anchor is.
 
     A deletion inside a sequence moves the later windows of a stride. The epoch keeps its old ones, or it
-    would serve their rows twice, and then reads from a view that has a window at every row.
+    would serve their rows twice, and then reads from a view that has a window at every row. A deletion also
+    makes a new sequence of the part after it, which is a filler if it has come as part of the old one.
     """
 
     def __init__(self, views: Sequence[View], passed: Passed) -> None:
@@ -63,6 +64,7 @@ class Anchored:
         dense = [view.kind.dense().anchors().lasting(view.snapshot, own) for view, own in zip(views, rows)]
         self._dense = dense[-1]
         self.legs = self._legs(views, [anchors.cover for anchors in dense], passed)
+        self._served = self._served_tails(passed)
         self.view = latest
         self._read = self._anchors[-1]
         if self._read.spacing > 1 and any(map(self._is_shifted, self._anchors[:-1])):
@@ -76,6 +78,8 @@ class Anchored:
         own = latest if leg is None else self._anchors[leg]
         anchors = own.at(indices)
         is_there = self._dense.has(anchors)
+        if leg is not None:
+            is_there &= ~self._served.has(anchors)
         gone = np.flatnonzero(~is_there)
         anchors[gone] = latest.at(np.minimum(latest.count_below(anchors[gone]), len(latest) - 1))
         indices = self._read.count_below(anchors)
@@ -115,6 +119,22 @@ class Anchored:
             if at:
                 left = left.joined(servable[at - 1].without(servable[at]))
         return legs
+
+    def _served_tails(self, passed: Passed) -> Selection:
+        """What has come inside sequences. It is searched for only if a later sequence starts in one."""
+        served = Selection.of_runs([], [])
+        *earlier, latest = self._anchors
+        if latest.ends is None:
+            return served
+        if not any(len(one.tails(np.arange(len(one))).common(latest.cover)) for one in earlier):
+            return served
+        for version, anchors in enumerate(earlier):
+            before = served
+            for leg, indices in passed(self.legs, version):
+                turns = self._anchors[leg].at(indices)
+                turns = turns[anchors.has(turns) & ~before.has(turns)]
+                served = served.joined(anchors.tails(anchors.count_below(turns)))
+        return served
 
     def _is_shifted(self, earlier: Anchors) -> bool:
         """Whether the latest view could have one of these examples, but its stride passes over it."""

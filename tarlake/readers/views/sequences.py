@@ -42,8 +42,8 @@ class Sequences(Kind):
     def anchors(self) -> Anchors:
         spans = self.scope.spans
         if isinstance(self.scope, Stretches):  # a record may have several
-            return Anchors(spans.first_row, spans.first_row + 1, in_rows=True)
-        return Anchors(spans.first_record, spans.first_record + 1)
+            return Anchors(spans.first_row, spans.first_row + 1, in_rows=True, ends=spans.stop_row)
+        return Anchors(spans.first_record, spans.first_record + 1, ends=spans.stop_record)
 
     def locate(self, table: Table, store: Store, indices: Ints) -> Located:
         spans = self.scope.spans
