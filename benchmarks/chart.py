@@ -25,7 +25,7 @@ def main() -> None:
         for name, read, ours, theirs, *_ in _table(manual, "## Video and sound")[1:3]
     }
     sections = {
-        "Arrays a second, shuffled from disk in one process": arrays,
+        "Arrays a second, shuffled from the page cache in one process": arrays,
         "Random resized crops of JPEGs, a second of CPU time": jpegs,
         "Video at 224×224, a second of CPU time": video,
     }
