@@ -199,6 +199,23 @@ def test_a_csv_without_a_header_is_refused_and_loses_no_row(tmp_path, first):
         write_table(source, tmp_path / "data")
 
 
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_csv_of_texts_and_labels_without_a_header_is_refused(tmp_path, delimiter):
+    rows = [f"Review number {number}{delimiter}{['good', 'bad'][number % 2]}\n" for number in range(5)]
+    (source := tmp_path / "a.csv").write_text("".join(rows))
+    with pytest.raises(InputError, match=r"a\.csv, line 1, has 'good', .* seems to have no header"):
+        write_table(source, tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    "text", ["word,n\na,1\nword,2\nb,3\n", "0,1\n0,1.0\n0,2\n0,3\n", "a,b\n1,2\na,b\n" * 3]
+)
+def test_a_header_may_come_again_among_the_values(tmp_path, text):
+    (source := tmp_path / "a.csv").write_text(text)
+    write_table(source, tmp_path / "data")
+    assert len(tarlake.open(tmp_path / "data")) == 3
+
+
 @pytest.mark.parametrize(
     "header", ["0,1,2", ",0,1", "0,1,label", "2019,2020,2021", "sample,400.5,401", "a,b,7"]
 )

@@ -2,9 +2,10 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from tarlake.writers.inputs import decoding
@@ -15,6 +16,7 @@ _ONE_COLUMN = "\x1f"  # a delimiter that no text has
 _DECLARATION = re.compile(r'"?sep=(.)"?\n')  # a first line that Excel understands
 _WORD = re.compile(r"[^\W\d]\w*")
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
+_SAMPLED_ROWS = 1000
 _YEARS = range(1700, 2200)
 _BLANKS = " \t\n\ufeff\x1a"
 _REMEDY = (
@@ -107,6 +109,18 @@ def seems_a_row(names: list[str]) -> bool:
     are_years = all(number in _YEARS for number in numbers)
     is_scale = len(numbers) > 1 and not _NUMBER.fullmatch(names[0])
     return not (is_rising and (are_counted or are_years or is_scale))
+
+
+def name_that_is_a_value(table: Iterator[tuple[int, dict[str, str]]]) -> str | None:
+    """A word of the header that the first rows have in its own column, as they would a label.
+
+    Once is not enough, as a list of words has "word".
+    """
+    uses: Counter[str] = Counter()
+    for _, row in islice(table, _SAMPLED_ROWS):
+        uses.update(name for name, value in row.items() if name == value.strip())
+    words = (name for name, count in uses.items() if count > 1 and name and not _NUMBER.fullmatch(name))
+    return next(words, None)
 
 
 def _names(line: str, delimiter: str) -> list[str]:

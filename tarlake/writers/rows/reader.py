@@ -222,6 +222,13 @@ class Reader:
         for name, count in Counter(layout.names).items():
             if count > 1 and (paths is None or name in paths):
                 raise BadRow(layout.lines, f"has the column {name!r} more than once. Rename the others.")
+        table = delimited.rows(lambda: self.text(span), self.column, usual)
+        if not self.columns and (word := delimited.name_that_is_a_value(table)):
+            raise BadRow(
+                layout.lines,
+                f"has {word!r:.80}, as later rows do in that column, so the file seems to have no header. "
+                "Add a first line that names each column. If this is one, rename that column.",
+            )
         return layout.delimiter
 
     def _as_object(self, line: int, row: Any) -> dict[str, Any]:
